@@ -1,0 +1,57 @@
+"""evaluate."""
+
+import json
+from pathlib import Path
+
+import click
+
+from . import options
+from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
+
+
+@click.command()
+@click.option("--model", required=True, help="A model file, or mnist.")
+@click.option("--data", required=True, help=f"{DATA_HELP} A download's test split is used.")
+@options.data_dir
+@click.option(
+    "--mask", type=EXISTING_FILE, help="White where to hide.  [default: the training mixture]"
+)
+@options.invert_mask
+@click.option("--items", type=COUNT, default=1000, help="Score at most this many, chosen at random.")
+@click.option("--draws", type=click.IntRange(min=2), default=10, help="For rmse and energy.")
+@click.option("--particles", type=COUNT, default=100, help="Importance samples for nll.")
+@click.option("--seed", type=SEED, default=0, help="For the items, holes and draws.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def evaluate(
+    model: str,
+    data: str,
+    data_dir: Path | None,
+    mask: Path | None,
+    invert_mask: bool,
+    items: int,
+    draws: int,
+    particles: int,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Hide part of some data and score the model's fills. Lower is better."""
+    import pyroimpute
+    from pyroimpute.files.datasets import read_dataset, trained_on
+    from pyroimpute.files.images import read_mask
+
+    imputer = pyroimpute.load(model)
+    dataset = read_dataset(data, data_dir, test=True).some(items, seed)
+    if any(trained_on(record.data, data) for record in imputer.model.history):
+        say(f"The model was trained on {data}, so these scores flatter it. Use held-out data.")
+    holes = read_mask(mask, invert_mask) if mask else None
+    scores = pyroimpute.evaluate(
+        imputer, dataset.masked(), holes, draws=draws, particles=particles, seed=seed
+    )
+    if as_json:
+        click.echo(json.dumps(scores))
+        return
+    click.echo(f"{scores['items']:,} items, {scores['hidden_share']:.0%} hidden")
+    click.echo(f"{'':<8}{'model':>10}{'mean fill':>12}")
+    for name, value in scores["model"].items():
+        baseline = f"{scores['mean_fill'][name]:12.3f}" if name in scores["mean_fill"] else ""
+        click.echo(f"{name:<8}{value:10.3f}{baseline}")

@@ -1,0 +1,158 @@
+"""impute."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from pyroimpute.errors import InputError
+from pyroimpute.files.writing import check_writable
+
+from . import options
+from .options import COUNT, EXISTING, PATH, SEED, say
+
+if TYPE_CHECKING:
+    from pyroimpute import Imputer
+    from pyroimpute.files.holed import HoledPicture
+
+
+@click.command()
+@click.option("--image", type=EXISTING, required=True, help="An image, or a folder of them.")
+@click.option(
+    "--mask",
+    type=EXISTING,
+    help="White where pixels are missing; a file, or a folder paired by name.  "
+    "[default: the transparent pixels]",
+)
+@options.invert_mask
+@click.option("--model", help="A model file.  [default: mnist, which knows digits only]")
+@click.option(
+    "--out", type=PATH, help="A file; for several draws or images, a folder.  [default: NAME-imputed]"
+)
+@click.option("--draws", type=COUNT, default=1, help="Completions for each image.")
+@click.option("--best-guess", is_flag=True, help="Write the mean completion, not a random draw.")
+@click.option("--seed", type=SEED, help="Makes the draws repeatable.")
+@click.option("--sheet", type=PATH, help="Also write one picture of the input beside its draws.")
+@click.option("--overwrite", is_flag=True, help="Let an output replace an input.")
+def impute(
+    image: Path,
+    mask: Path | None,
+    invert_mask: bool,
+    model: str | None,
+    out: Path | None,
+    draws: int,
+    best_guess: bool,
+    seed: int | None,
+    sheet: Path | None,
+    overwrite: bool,
+) -> None:
+    """Fill the holes in images. Observed pixels come back exactly."""
+    from pyroimpute.files import sheet as sheets
+    from pyroimpute.files.holed import paired_files, read_holed
+    from pyroimpute.files.images import write_picture
+
+    if best_guess and draws > 1:
+        raise InputError("--best-guess gives one completion. Leave out either it or --draws.")
+    if invert_mask and not mask:
+        raise InputError("--invert-mask needs a --mask.")
+    pairs = paired_files(image, mask)
+    out, targets = _targets(image, [file for file, _ in pairs], out, draws)
+    extras = [_image_file(sheet)] if sheet else []
+    if not overwrite:
+        inputs = [file for pair in pairs for file in pair if file]
+        _protect(inputs, [path for paths in targets for path in paths] + extras)
+
+    from pyroimpute import load
+    from pyroimpute.randomness import derived_seed
+
+    imputer, rows, failures = load(model or "mnist"), [], 0
+    for index, ((file, mask_file), paths) in enumerate(zip(pairs, targets, strict=True)):
+        try:
+            holed = read_holed(file, mask_file, invert_mask)
+            say(f"{file}: {_describe(holed)}")
+            if model is None:
+                _require_digit(imputer, holed, file)
+            # The first image keeps the seed itself, and so draws as it does in Python.
+            own_seed = derived_seed(seed, index) if index and seed is not None else seed
+            arrays = (
+                [imputer.best_guess(*holed.arrays)]
+                if best_guess
+                else imputer.impute(*holed.arrays, draws=draws, seed=own_seed)
+            )
+        except InputError as error:
+            if not image.is_dir():
+                raise
+            say(f"Skipped {file}: {error}")
+            failures += 1
+            continue
+        completions = [holed.filled(array) for array in arrays]
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
+        for completion, path in zip(completions, paths, strict=True):
+            write_picture(completion, path)
+        rows += [sheets.sheet_row(holed, completions)] if sheet else []
+    if sheet and rows:
+        write_picture(sheets.sheet(rows), sheet)
+    if written := (len(pairs) - failures) * draws:
+        say(f"Wrote {written} completion{'s' * (written > 1)} to {out}.")
+    if failures:
+        raise InputError(f"{failures} of {len(pairs)} images could not be filled.")
+
+
+def _targets(
+    image: Path, files: Sequence[Path], out: Path | None, draws: int
+) -> tuple[Path, list[list[Path]]]:
+    """Where the output goes, and each image's files there."""
+    from pyroimpute.files.images import LOSSLESS, LOSSY, WRITABLE
+
+    name = f"{image.resolve().name if image.is_dir() else image.stem}-imputed"
+    if draws == 1 and not image.is_dir():
+        if out is None or out.is_dir():
+            suffix = image.suffix if image.suffix.lower() in LOSSLESS else ".png"
+            out = (out or Path()) / f"{name}{suffix}"
+        if out.suffix.lower() in LOSSY:
+            say("JPEG is lossy, so the observed pixels will not be exact. Use .png to keep them.")
+        return out, [[_image_file(out)]]
+    out = out or Path(name)
+    if not out.is_dir() and (out.exists() or out.suffix.lower() in WRITABLE):
+        raise InputError(
+            f"With several draws or images --out must be a folder, not {out}. For one picture of "
+            "them all, add --sheet FILE.png."
+        )
+    return out, [[out / f"{file.stem}-{k}.png" for k in range(1, draws + 1)] for file in files]
+
+
+def _image_file(path: Path) -> Path:
+    from pyroimpute.files.images import WRITABLE
+
+    if path.suffix.lower() not in WRITABLE:
+        raise InputError(f"Cannot tell what to write to {path}. End it in {', '.join(WRITABLE)}.")
+    check_writable(path)
+    return path
+
+
+def _protect(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
+    def identity(path: Path) -> tuple[int, int]:
+        return path.stat().st_dev, path.stat().st_ino
+
+    taken = {identity(path) for path in inputs}
+    for path in outputs:
+        if path.exists() and identity(path) in taken:
+            raise InputError(f"{path} is an input. Choose another name, or add --overwrite.")
+
+
+def _describe(holed: "HoledPicture") -> str:
+    share = f"{holed.holes.mean():.1%} of the pixels are missing"
+    if not holed.holes.any():
+        return f"{share}, so the image comes back unchanged."
+    return f"{share}, so the model draws alone." if holed.holes.all() else f"{share}."
+
+
+def _require_digit(imputer: "Imputer", holed: "HoledPicture", file: Path) -> None:
+    framing = imputer.schema.frame(imputer.schema.read(*holed.arrays, any_size=True))
+    if not framing.looks_like_ink_on_paper().all():
+        raise InputError(
+            f"{file} does not look like a digit on a plain background, and the default model "
+            "knows digits only. Train a model on such images with `pyroimpute train --data FOLDER` "
+            "and give it as --model, or insist with --model mnist."
+        )

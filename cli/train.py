@@ -1,0 +1,195 @@
+"""train-full, train-partial and train."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from pyroimpute.errors import InputError
+from pyroimpute.files.writing import check_writable, holds_something
+from pyroimpute.recipe import MAX_LATENT_DIM, MAX_MEMBERS, PRESETS, RECIPES, flow_layers
+
+from . import options
+from .options import COUNT, DATA_HELP, PATH, SEED, say, together
+
+if TYPE_CHECKING:
+    from pyroimpute.model import Model
+    from pyroimpute.training.resume import ResumeFile
+
+# These say where a run is kept. The other options say what it is, and are recorded.
+PLACES = ("out", "resume", "overwrite", "data_dir")
+BUDGET = ("steps", "minutes")
+MAY_CHANGE_ON_RESUME = (*BUDGET, "device", "data", "full")  # the last two are checked by content
+
+
+def _shared(out: str, data: str | None, size: str | None) -> options.Decorator:
+    as_stage_one = "" if data else "  [default: as for stage one]"
+    return together(
+        click.option("--data", default=data, help=DATA_HELP + as_stage_one),
+        options.kind,
+        options.data_dir,
+        click.option("--out", type=PATH, default=out, help="The model file to write."),
+        click.option("--steps", type=COUNT, help="Steps for each stage."),
+        click.option("--minutes", type=float, help="Time for the whole command."),
+        click.option(
+            "--size",
+            type=click.Choice(list(RECIPES)),
+            default=size,
+            help="Small networks for minutes of training, large for an hour." + as_stage_one,
+        ),
+        click.option(
+            "--latent-dim",
+            type=click.IntRange(1, MAX_LATENT_DIM),
+            help="Dimensions of the latent space." + (as_stage_one or "  [default: by --size]"),
+        ),
+        click.option("--seed", type=SEED, default=0, help="For the weights, order and holes."),
+        click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N."),
+        click.option("--resume", is_flag=True, help="Continue the stopped run for this --out."),
+        click.option("--overwrite", is_flag=True, help="Replace a model or a stopped run."),
+    )
+
+
+_members = click.option(
+    "--members", type=click.IntRange(1, MAX_MEMBERS), default=1, help="Independent fits to mix."
+)
+_stage_two = together(
+    click.option("--flow", default="planar,iaf", help="Layers to repeat: planar, iaf, or none."),
+    click.option(
+        "--preset",
+        type=click.Choice(PRESETS),
+        default="default",
+        help="paper is the paper's literal reading.",
+    ),
+)
+
+
+@click.command("train-full")
+@_shared("full.safetensors", "mnist-sample", "small")
+@_members
+def train_full(**given: Any) -> None:
+    """Train stage one, a VAE, on full data."""
+    _run(given)
+    say(f"Next: pyroimpute train-partial --full {shlex.quote(str(given['out']))}")
+
+
+@click.command("train-partial")
+@click.option("--full", default="full.safetensors", help="The file that holds stage one.")
+@_shared("model.safetensors", None, None)
+@_stage_two
+def train_partial(**given: Any) -> None:
+    """Train stage two, the flow, over a frozen stage one."""
+    _run(given)
+
+
+@click.command()
+@_shared("model.safetensors", "mnist-sample", "small")
+@_members
+@_stage_two
+def train(**given: Any) -> None:
+    """Train both stages."""
+    _run(given)
+
+
+def _run(given: dict[str, Any]) -> None:
+    out, overwrite = given["out"], given["overwrite"]
+    stopped = out.with_name(f"{out.name}.resume") if out.name else out
+    _check_places(out, stopped, given["resume"], overwrite)
+    flow_layers(given.get("flow"))
+
+    from pyroimpute.checkpoint import save_model
+    from pyroimpute.training.resume import ResumeFile
+
+    resume_file = ResumeFile(stopped, resuming=given["resume"] and stopped.exists())
+    chosen = {name: value for name, value in given.items() if name not in PLACES}
+    if resume_file.resuming:
+        chosen = _as_resumed(chosen, resume_file)
+        say(f"Resuming from {stopped}.")
+    resume_file.options = chosen
+    try:
+        model = _trained(chosen, given["data_dir"], resume_file)
+    except KeyboardInterrupt:
+        if stopped.exists():
+            say("Stopped. Run the command again with --resume to continue.")
+        raise SystemExit(130) from None
+    save_model(model, out, overwrite)
+    stopped.unlink(missing_ok=True)
+    say(f"Saved {out}.")
+
+
+def _check_places(out: Path, stopped: Path, resume: bool, overwrite: bool) -> None:
+    check_writable(out)
+    check_writable(stopped)
+    if holds_something(out) and not overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or add --overwrite to replace it.")
+    if stopped.exists() and not (resume or overwrite):
+        raise InputError(
+            f"{stopped} holds a stopped run. Continue it with --resume, or start afresh with "
+            "--overwrite."
+        )
+    if resume and not stopped.exists():
+        say(f"There is no {stopped} to resume from, so training starts from the beginning.")
+
+
+def _as_resumed(chosen: dict[str, Any], resume_file: "ResumeFile") -> dict[str, Any]:
+    """The stopped run's options, with those typed now in their place where that is safe."""
+    context, saved = click.get_current_context(), resume_file.saved_options
+    if saved.keys() != chosen.keys():
+        raise InputError(f"{resume_file.path} is from another command than {context.info_name}.")
+    typed = {
+        name: value
+        for name, value in chosen.items()
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
+    for name, value in typed.items():
+        if value != saved[name] and name not in MAY_CHANGE_ON_RESUME:
+            raise InputError(
+                f"The stopped run had {_flag(name)} {saved[name] or 'unset'}, not {value}. "
+                "Leave the option out to resume, or start afresh with --overwrite."
+            )
+    return saved | (dict.fromkeys(BUDGET) if typed.keys() & BUDGET else {}) | typed
+
+
+def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "ResumeFile") -> "Model":
+    from pyroimpute import fitting
+    from pyroimpute.checkpoint import load_model
+    from pyroimpute.devices import choose_device
+    from pyroimpute.files.datasets import lasting_name, read_dataset
+    from pyroimpute.schema.images import training_pixels
+    from pyroimpute.training.budget import Budget
+
+    budget, device = Budget(chosen["steps"], chosen["minutes"]), choose_device(chosen["device"])
+    data, size, kind, model = chosen["data"], chosen["size"], chosen["kind"], None
+    if "full" in chosen:
+        model = load_model(chosen["full"])
+        data, size, kind = data or model.history[0].data, size or model.history[0].size, "image"
+        if data is None:
+            raise InputError(f"{chosen['full']} does not name the data it learnt. Give --data.")
+        if chosen["latent_dim"] not in (None, latent_dim := model.full_settings.latent_dim):
+            raise InputError(f"Stage one fixed --latent-dim at {latent_dim}. Leave the option out.")
+    dataset = read_dataset(data, data_dir)
+    pixels = training_pixels(dataset.images, dataset.missing, kind)
+    run = fitting.Run(
+        budget, size, chosen["seed"], device, True, lasting_name(data), _command(chosen), resume_file
+    )
+    model = model or fitting.new_model(pixels, run, chosen["latent_dim"], chosen["members"])
+    if "flow" in chosen:
+        fitting.add_stage_two(model, run, chosen["flow"], chosen["preset"])
+    say(f"Training on {data} ({len(pixels):,} items; {model.schema}), on the {device}.")
+    fitting.train(model, pixels, run)
+    return model
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _command(chosen: dict[str, Any]) -> str:
+    """The command that repeats this run."""
+    command = click.get_current_context().command
+    words = ["pyroimpute", str(command.name)]
+    for option in command.params:
+        if (value := chosen.get(str(option.name))) not in (None, option.default):
+            words += [_flag(str(option.name)), f"{value:g}" if isinstance(value, float) else str(value)]
+    return shlex.join(words)

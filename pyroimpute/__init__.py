@@ -1,0 +1,33 @@
+"""Draw many plausible completions of partial data, with probabilities."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyroimpute.analysis.scores import evaluate
+    from pyroimpute.errors import InputError, ModelFileError, PyroimputeError, TrainingError
+    from pyroimpute.imputer import Imputer, fit, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "Imputer",
+    "InputError",
+    "ModelFileError",
+    "PyroimputeError",
+    "TrainingError",
+    "evaluate",
+    "fit",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes seconds, which `pyroimpute --help` should not pay.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = "errors" if name.endswith("Error") else {"evaluate": "analysis.scores"}.get(name, "imputer")
+    return getattr(import_module(f"{__name__}.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,49 @@
+"""The form in which every kind of data reaches the stages."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Items whose cells are each seen, hidden with their truth known, or unknown (neither).
+
+    All three tensors are shaped (n, *item). `values` is finite everywhere, because NaN under a
+    mask still poisons gradients: an unknown cell holds a stand-in that no loss scores.
+    """
+
+    values: Tensor
+    seen: Tensor
+    hidden: Tensor
+
+    @classmethod
+    def whole(cls, values: Tensor) -> "Batch":
+        """Complete items, with every cell seen."""
+        return cls.hiding(values, torch.zeros_like(values, dtype=torch.bool))
+
+    @classmethod
+    def hiding(cls, values: Tensor, holes: Tensor) -> "Batch":
+        """Complete items, with the cells where `holes` is True hidden."""
+        return cls(values, ~holes, holes)
+
+    @property
+    def known(self) -> Tensor:
+        return self.seen | self.hidden
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, items: slice | Tensor) -> "Batch":
+        return Batch(self.values[items], self.seen[items], self.hidden[items])
+
+    def hide(self, holes: Tensor) -> "Batch":
+        """Also hide the seen cells where `holes` is True."""
+        return Batch(self.values, self.seen & ~holes, self.hidden | (self.seen & holes))
+
+    def split(self, size: int) -> list["Batch"]:
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(self.values.to(device), self.seen.to(device), self.hidden.to(device))

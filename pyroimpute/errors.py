@@ -1,0 +1,17 @@
+"""Errors whose message is meant for the user."""
+
+
+class PyroimputeError(Exception):
+    """Something the user can put right. The message names the cause and the remedy."""
+
+
+class InputError(PyroimputeError, ValueError):
+    """Data, a mask, a path or an option that cannot be used."""
+
+
+class ModelFileError(InputError):
+    """A file that is not the model that was asked for."""
+
+
+class TrainingError(PyroimputeError, RuntimeError):
+    """Training went wrong, and its result was discarded."""

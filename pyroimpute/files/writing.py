@@ -1,0 +1,41 @@
+"""Writing that never leaves half a file."""
+
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+from pyroimpute.errors import InputError
+
+
+def check_writable(path: Path) -> None:
+    """Raise now what writing `path` would raise later."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in {path.parent}: {error.strerror}.") from error
+
+
+def holds_something(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whenever this is stopped, `path` is the earlier file or the whole new one."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"Cannot write {path}: it is not an ordinary file.")
+    temporary = path.with_name(f".pyroimpute-{uuid.uuid4().hex}.part")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        temporary.unlink(missing_ok=True)

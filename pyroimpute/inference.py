@@ -1,0 +1,102 @@
+"""Draws, means and likelihoods from trained members, a cache-sized piece at a time."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Generator, Tensor
+
+from pyroimpute.batch import Batch
+from pyroimpute.randomness import private_generator
+from pyroimpute.stages import PartialStage
+from pyroimpute.stages.partial import Encoding
+from pyroimpute.stages.sites import scored_cells
+
+CELLS_AT_ONCE = 128 * 28 * 28
+LATENTS_AT_ONCE = 2048
+MEAN_LATENTS = 64
+
+
+def _items_at_once(batch: Batch) -> int:
+    return max(1, CELLS_AT_ONCE // math.prod(batch.values.shape[1:]))
+
+
+def _pieces(batch: Batch) -> list[Batch]:
+    return batch.split(_items_at_once(batch))
+
+
+def _decoded(
+    member: PartialStage, encoding: Encoding, latents: Tensor, batch: Batch
+) -> Iterator[Tensor]:
+    """The decoder's output for latents (count, n, latent_dim), a few of the count at a time."""
+    for some in latents.split(max(1, _items_at_once(batch) // len(batch))):
+        yield member.decoder(some, encoding.skips)
+
+
+def _counts(total: int, batch: Batch) -> list[int]:
+    """`total` latents for each item, in lots that the flow takes at once."""
+    lot = max(1, LATENTS_AT_ONCE // len(batch))
+    return [min(lot, total - start) for start in range(0, total, lot)]
+
+
+def draw(
+    members: Sequence[PartialStage], batch: Batch, count: int, generator: Generator | None
+) -> Tensor:
+    """(count, n, *item) completions. Members take turns, each drawing for all the items."""
+    values = batch.values.new_empty((count, *batch.values.shape))
+    first = int(torch.randint(len(members), (), generator=generator, device=values.device))
+    size = _items_at_once(batch)
+    for turn in range(min(count, len(members))):
+        member, own = members[(first + turn) % len(members)], values[turn :: len(members)]
+        for index, piece in enumerate(batch.split(size)):
+            encoding, done = member.encode(piece), 0
+            for lot in _counts(len(own), piece):
+                for output in _decoded(member, encoding, encoding.draw(lot, generator), piece):
+                    cells = member.likelihood.draw(output, generator)
+                    where = slice(done, done := done + len(cells)), slice(index * size, (index + 1) * size)
+                    own[where] = torch.where(piece.seen, piece.values, cells)
+    return values
+
+
+def mean(members: Sequence[PartialStage], batch: Batch) -> Tensor:
+    """(n, *item): the mean over fixed latents, so the same item always has the same mean."""
+    shape = (MEAN_LATENTS // 2, 1, members[0].full.latent_dim)
+    noise = torch.randn(shape, generator=private_generator(0)).to(batch.values)
+    noise = torch.cat([noise, -noise])
+
+    def total(member: PartialStage, piece: Batch) -> Tensor:
+        encoding = member.encode(piece)
+        outputs = _decoded(member, encoding, encoding.push(noise), piece)
+        return sum(member.likelihood.distribution(output).mean.sum(0) for output in outputs)
+
+    totals = [sum(total(member, piece) for member in members) for piece in _pieces(batch)]
+    means = torch.cat([batch.values[:0], *totals]) / (len(members) * MEAN_LATENTS)
+    return torch.where(batch.seen, batch.values, means)
+
+
+def log_likelihood(
+    members: Sequence[PartialStage], batch: Batch, particles: int, generator: Generator | None = None
+) -> Tensor:
+    """(n,): an estimate of log p(hidden | seen) whose expectation is a lower bound.
+
+    Latents come from stage one, which sees the truth, and are weighted by
+    p(hidden | z, seen) q(z | seen) / p(z | x). One particle gives the ELBO; more tighten it.
+    """
+
+    def log_weights(member: PartialStage, piece: Batch) -> Iterator[Tensor]:
+        encoding, proposal = member.encode(piece), member.full.posterior(piece.values)
+        for lot in _counts(particles, piece):
+            noise = proposal.mean.new_empty((lot, *proposal.shape())).normal_(generator=generator)
+            latents = proposal.mean + proposal.stddev * noise
+            fits = [
+                scored_cells(member.likelihood, output, piece.hidden).log_prob(piece.values)
+                for output in _decoded(member, encoding, latents, piece)
+            ]
+            yield torch.cat(fits) + encoding.posterior.log_prob(latents) - proposal.log_prob(latents)
+
+    sums = [
+        torch.cat([lot for member in members for lot in log_weights(member, piece)]).logsumexp(0)
+        for piece in _pieces(batch)
+    ]
+    bounds = torch.cat([batch.values.new_empty(0), *sums]) - math.log(particles * len(members))
+    return torch.where(batch.hidden.flatten(1).any(1), bounds, 0.0)

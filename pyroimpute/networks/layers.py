@@ -1,0 +1,74 @@
+"""Building blocks for networks, on vectors and on grids with one, two or three axes.
+
+Grids are (n, *grid, channels): with channels last, convolutions on a CPU are up to twice as fast.
+"""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+MIN_SCALE = 1e-3
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
+    """The layer with its parameters at zero, so that what it is added to starts unchanged."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class Residual(nn.Sequential):
+    def forward(self, features: Tensor) -> Tensor:
+        return features + super().forward(features)
+
+
+class Convolution(nn.Module):
+    """Keeps the grid's size, or with a stride of 2 halves it."""
+
+    def __init__(self, axes: int, before: int, after: int, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__()
+        self.filters = CONVOLUTIONS[axes](before, after, kernel, stride=stride, padding=1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.filters(features.movedim(-1, 1)).movedim(1, -1).contiguous()
+
+
+class Doubling(nn.Module):
+    """Turns each cell into two along every axis: a pixel shuffle for any number of axes.
+
+    With `overlap`, new cells also draw on the old cell's neighbours, so that no blocks show.
+    """
+
+    def __init__(self, axes: int, before: int, after: int, overlap: bool) -> None:
+        super().__init__()
+        spread = after * 2**axes
+        self.spread = Convolution(axes, before, spread) if overlap else nn.Linear(before, spread)
+
+    def forward(self, features: Tensor) -> Tensor:
+        count, *grid, _ = features.shape
+        axes = len(grid)
+        split = self.spread(features).view(count, *grid, *[2] * axes, -1)
+        paired = [1 + axis + offset for axis in range(axes) for offset in (0, axes)]
+        return split.permute(0, *paired, -1).reshape(count, *(2 * side for side in grid), -1)
+
+
+def dense_block(width: int) -> Residual:
+    return Residual(
+        nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), zeroed(nn.Linear(width, width))
+    )
+
+
+def grid_block(axes: int, channels: int) -> Residual:
+    first, second = (Convolution(axes, channels, channels) for _ in range(2))
+    return Residual(nn.SiLU(), first, nn.SiLU(), zeroed(second))
+
+
+class GaussianHead(nn.Linear):
+    """Features to the location and scale of a diagonal Gaussian."""
+
+    def __init__(self, width: int, latent_dim: int) -> None:
+        super().__init__(width, 2 * latent_dim)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        loc, scale = super().forward(features).chunk(2, -1)
+        return loc, F.softplus(scale) + MIN_SCALE

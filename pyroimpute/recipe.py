@@ -1,0 +1,97 @@
+"""The sizes and training settings that a new model gets. Nothing here imports torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from pyroimpute.errors import InputError
+
+FLOW_LAYERS = ("planar", "iaf")
+PRESETS = ("default", "paper")
+STAGE_TITLES = {"full": "stage one", "partial": "stage two"}
+MAX_LATENT_DIM = 128
+MAX_MEMBERS = 64
+
+
+@dataclass(frozen=True)
+class GridSize:
+    """How large one encoder and its decoder are."""
+
+    channels: int  # at the finest level; twice as many below it
+    hidden: int  # width of the dense layers
+    encoder_blocks: Sequence[int]  # residual blocks: finest level, each other level, dense
+    decoder_blocks: Sequence[int]
+
+
+@dataclass(frozen=True)
+class FullSettings:
+    """All that it takes to build stage one."""
+
+    networks: GridSize
+    latent_dim: int
+    kl_weight: float
+
+
+@dataclass(frozen=True)
+class PartialSettings:
+    """All that it takes to build stage two."""
+
+    networks: GridSize
+    context_dim: int
+    flow_depth: int
+    flow_hidden: int
+    flow: Sequence[str] = FLOW_LAYERS
+    preset: str = "default"
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How one stage is trained."""
+
+    steps: int  # when no budget is given
+    batch_size: int
+    peak_rate: float
+    time_share: float  # of a budget in minutes for both stages
+
+
+@dataclass(frozen=True)
+class Recipe:
+    full: FullSettings
+    full_pace: Pace
+    partial: PartialSettings
+    partial_pace: Pace
+
+
+RECIPES = {
+    "small": Recipe(
+        FullSettings(GridSize(16, 192, (0, 0, 1), (0, 0, 1)), latent_dim=16, kl_weight=1.0),
+        Pace(steps=1500, batch_size=128, peak_rate=1e-2, time_share=0.3),
+        PartialSettings(GridSize(16, 192, (0, 1, 2), (0, 0, 1)), 96, flow_depth=4, flow_hidden=96),
+        Pace(steps=1200, batch_size=128, peak_rate=6e-3, time_share=0.7),
+    ),
+}
+
+
+def choose(name: str, value: Any, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise InputError(f"{name} must be {' or '.join(choices)}, not {value!r}.")
+    return value
+
+
+def whole_number(name: str, value: Any, most: int | None = None) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= value <= (most or value):
+        limits = f"from 1 to {most}" if most else "above 0"
+        raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
+    return int(value)
+
+
+def flow_layers(flow: str | Sequence[str] | None) -> tuple[str, ...]:
+    """The layers in "planar,iaf" or a list of them. "none" and None are no flow."""
+    names = flow.split(",") if isinstance(flow, str) else flow or ()
+    layers = tuple(name.strip().lower() for name in names)
+    if layers == ("none",):
+        return ()
+    if not set(layers) <= set(FLOW_LAYERS):
+        raise InputError(f"Unknown flow {flow!r}. Use planar, iaf, planar,iaf or none.")
+    return layers

@@ -1,0 +1,1 @@
+"""The user's data to `Batch`es, and back exactly."""

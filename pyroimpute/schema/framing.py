@@ -1,0 +1,108 @@
+"""Bringing images to the size, channels and polarity that a model knows, and its fills back."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pyroimpute.batch import Batch
+from pyroimpute.errors import InputError
+
+SAME_SHADE = 0.1
+MIN_CONTRAST = 0.25  # less than this is a blemish in the paper, not ink
+MIN_MARGIN_CELLS = 16
+
+
+def _margin(batch: Batch) -> Tensor:
+    """(n, channels, cells): the outermost fourteenth of each image, NaN where not seen."""
+    height, width = batch.values.shape[-2:]
+    rows, columns = max(1, height // 14), max(1, width // 14)
+    margin = torch.ones(height, width, dtype=torch.bool)
+    margin[rows:-rows, columns:-columns] = False
+    return torch.where(batch.seen[..., margin], batch.values.detach()[..., margin], torch.nan)
+
+
+def _share_near(values: Tensor, shade: Tensor | float) -> Tensor:
+    """For each item, the share of its values that are near `shade`, NaN aside."""
+    near = ((values - shade).abs() <= SAME_SHADE).flatten(1)
+    return near.sum(1) / (~values.isnan()).flatten(1).sum(1)
+
+
+def plain_background(batch: Batch) -> float | None:
+    """0 or 1, if nearly all these images are grey figures on that ground, as digits are."""
+    if batch.values.shape[1] == 1:
+        margin = _margin(batch)
+        for shade in (0.0, 1.0):
+            if (_share_near(margin, shade) > 0.85).float().mean() > 0.99:
+                return shade
+    return None
+
+
+def _resized(batch: Batch, size: tuple[int, ...]) -> Batch:
+    """Each new cell is the mean of the seen cells under it, and is seen if most of them are."""
+    if batch.values.shape[2:] == size:
+        return batch
+    share = F.interpolate(batch.seen.float(), size, mode="area")
+    values = F.interpolate(batch.values, size, mode="area") / share.clamp(min=1e-6)
+    return Batch(values, share > 0.5, torch.zeros_like(share, dtype=torch.bool))
+
+
+class Framing:
+    """`batch` is the images as the model should see them, and `restore` goes the other way.
+
+    A grey model's 0 and 1 stand for two colours of each image, `low` and `high`. They are black
+    and white, unless the model knows a plain background and the image is ink on other paper.
+    """
+
+    def __init__(self, images: Batch, shape: tuple[int, ...], background: float | None) -> None:
+        self.shape = images.values.shape[1:]
+        self.resized = resized = _resized(images, shape[1:])
+        self.grey_model = shape[0] == 1
+        if not self.grey_model:
+            whole = (-1, *shape)
+            cells = (resized.values, resized.seen, resized.hidden)
+            self.batch = Batch(*(each.expand(whole) for each in cells))
+            return
+        self.low = torch.zeros(len(images), self.shape[0], 1, 1)
+        self.high = torch.ones_like(self.low)
+        if background is not None:
+            self._find_paper_and_ink(background)
+        elif (images.seen.all(1) & (images.values.diff(dim=1).abs().sum(1) > SAME_SHADE)).any():
+            raise InputError("The image is in colour, but the model was trained on grey images.")
+        span = self.high - self.low
+        level = ((resized.values - self.low) * span).sum(1, True) / span.square().sum(1, True)
+        self.batch = Batch(level.clamp(0, 1), resized.seen.all(1, True), resized.hidden[:, :1])
+
+    def _find_paper_and_ink(self, background: float) -> None:
+        margin = _margin(self.resized)
+        enough = (~margin[:, 0].isnan()).sum(1) >= MIN_MARGIN_CELLS
+        other_paper = enough & (_share_near(margin, background) < 0.2 + 0.5 * (self.shape[0] > 1))
+        paper = torch.where(other_paper[:, None], margin.nanmedian(-1).values, background)
+        offsets = (self.resized.values.detach() - paper[..., None, None]).flatten(2)
+        offsets = offsets * self.resized.seen.all(1, True).flatten(2)
+        boldest = offsets.square().sum(1, True).argmax(-1, True)
+        ink = paper + offsets.take_along_dim(boldest, -1).squeeze(-1)
+        coloured = ink.amax(1) - ink.amin(1) > SAME_SHADE
+        inked = ((ink - paper).abs().amax(1) > MIN_CONTRAST) & (other_paper | coloured)
+        ink = torch.where(inked[:, None], ink, (paper.mean(1, True) < 0.5).float())
+        low, high = (ink, paper) if background else (paper, ink)
+        self.low, self.high = low[..., None, None], high[..., None, None]
+
+    def restore(self, values: Tensor) -> Tensor:
+        """The model's values, (n, *its shape), in the images' own size and colours."""
+        if self.grey_model:
+            values = self.low + values * (self.high - self.low)
+        elif self.shape[0] == 1:
+            values = values.mean(1, keepdim=True)
+        if values.shape[2:] != self.shape[1:]:
+            values = F.interpolate(values, self.shape[1:], mode="bicubic", antialias=True)
+        return values.clamp(0, 1)
+
+    def looks_like_ink_on_paper(self) -> Tensor:
+        """For each image, whether what is seen could be a pen stroke, rather than a photograph."""
+        margin = _margin(self.resized)
+        paper = margin.nanmedian(-1, keepdim=True).values
+        cells = torch.where(self.resized.seen, self.resized.values, torch.nan).flatten(2)
+        shade = paper.mean((1, 2))
+        # Where too little is seen these shares are NaN, and the comparisons let the image pass.
+        busy = (_share_near(margin, paper) < 0.8) | (_share_near(cells, paper) < 0.55)
+        return ~(busy | ((shade > 0.25) & (shade < 0.6)))

@@ -1,0 +1,11 @@
+"""The two stages of Carvalho et al., "Arbitrarily-conditioned Data Imputation".
+
+They never ask what kind of data they hold: that is in the networks and the likelihood.
+"""
+
+from pyroimpute.batch import Batch
+from pyroimpute.stages.full import FullStage
+from pyroimpute.stages.objective import Objective
+from pyroimpute.stages.partial import PartialStage
+
+__all__ = ["Batch", "FullStage", "Objective", "PartialStage"]

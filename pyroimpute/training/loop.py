@@ -1,0 +1,140 @@
+"""The one training loop, for either stage and any kind of data."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.infer import SVI
+from torch import nn
+
+from pyroimpute.errors import TrainingError
+from pyroimpute.randomness import seeded
+from pyroimpute.stages import FullStage, PartialStage
+from pyroimpute.training.budget import Budget, rate_factor
+from pyroimpute.training.interrupts import deferred_interrupt
+from pyroimpute.training.optimiser import Soap
+from pyroimpute.training.source import BatchSource
+
+SNAPSHOT_SECONDS = 30
+REPORT_SECONDS = 15
+VALIDATIONS = 10
+MIN_STEPS_BETWEEN_VALIDATIONS = 50
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    validated_step: int = 0
+    validated_share: float = 0.0
+    best: dict[str, float] = field(default_factory=dict)  # the validation loss and its terms
+
+
+class Trainer(nn.Module):
+    """Trains a stage, and leaves it with the weights that validated best.
+
+    With the stage's own weights, `state_dict()` and `progress` are all that it takes to go on.
+    """
+
+    def __init__(
+        self,
+        stage: FullStage | PartialStage,
+        source: BatchSource,
+        budget: Budget,
+        peak_rate: float,
+        seed: int,
+    ) -> None:
+        super().__init__()
+        self.optimiser = Soap(stage.parameters())
+        self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=stage.loss)
+        self.terms, self.term_weights = stage.terms, stage.term_weights
+        self.source, self.budget, self.peak_rate, self.seed = source, budget, peak_rate, seed
+        self.moments = self.optimiser.moments
+        self.best = nn.ParameterList(copy.deepcopy(each.data) for each in self.optimiser.parameters)
+        self.device = self.best[0].device
+        self.progress = Progress()
+
+    @property
+    def share_spent(self) -> float:
+        return min(1.0, self.budget.share_spent(self.progress.step, self.progress.seconds))
+
+    def run(self, report: Callable[[str], None], snapshot: Callable[[], None]) -> None:
+        """`snapshot` is called at the start, every half minute and on Ctrl-C."""
+        # Nothing here may reach the caller's param store or effect handlers.
+        with pyro.get_param_store().scope(), poutine.block(), pyro.validation_enabled(False):
+            with deferred_interrupt() as interrupted:
+                self._train(report, snapshot, interrupted.is_set)
+        for parameter, best in zip(self.optimiser.parameters, self.best, strict=True):
+            parameter.data.copy_(best.data)
+            vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled
+
+    def _train(
+        self, report: Callable[[str], None], snapshot: Callable[[], None], stop: Callable[[], bool]
+    ) -> None:
+        progress, losses = self.progress, []
+        began = time.monotonic() - progress.seconds
+        snapshot()
+        saved = reported = time.monotonic()
+        batches = self.source.batches(progress.step)
+        while self.share_spent < 1:
+            self.optimiser.step = step = progress.step + 1
+            self.optimiser.rate = self.peak_rate * rate_factor(step, self.share_spent)
+            batch = next(batches).to(self.device)
+            with seeded(self.seed, step, device=self.device):
+                losses.append(self._finite(self.svi.step(batch) / len(batch)))
+            now = time.monotonic()
+            progress.step, progress.seconds = step, now - began
+            if self._validation_due():
+                report(self._status(losses, self._validate()))
+                losses, reported = [], now
+            elif now - reported > REPORT_SECONDS or step == 1:
+                report(self._status(losses, {}))
+                losses, reported = [], now
+            if stop() or now - saved > SNAPSHOT_SECONDS:
+                snapshot()
+                saved = now
+                if stop():
+                    return
+        if progress.validated_step < progress.step:  # resumed with a budget already spent
+            self._validate()
+
+    def _validation_due(self) -> bool:
+        return self.share_spent == 1 or (
+            self.share_spent >= self.progress.validated_share + 1 / VALIDATIONS
+            and self.progress.step >= self.progress.validated_step + MIN_STEPS_BETWEEN_VALIDATIONS
+        )
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, float]:
+        with seeded(0, device=self.device):
+            parts = [self.terms(batch.to(self.device)) for batch in self.source.validation()]
+        terms = {name: float(torch.cat([each[name] for each in parts]).mean()) for name in parts[0]}
+        loss = self._finite(sum(self.term_weights[name] * term for name, term in terms.items()))
+        progress, scores = self.progress, {"validation": loss, **terms}
+        progress.validated_step, progress.validated_share = progress.step, self.share_spent
+        if loss < progress.best.get("validation", math.inf):
+            progress.best = scores
+            for best, parameter in zip(self.best, self.optimiser.parameters, strict=True):
+                best.copy_(parameter)
+        return scores
+
+    def _finite(self, loss: float) -> float:
+        if not (math.isfinite(loss) and math.isfinite(self.optimiser.gradient_norm)):
+            raise TrainingError(
+                f"The loss became non-finite at step {self.optimiser.step}, so no model was saved. "
+                "Train afresh with another seed."
+            )
+        return loss
+
+    def _status(self, losses: list[float], scores: dict[str, float]) -> str:
+        share = self.share_spent
+        minutes, seconds = divmod(round(self.progress.seconds * (1 - share) / share), 60)
+        figures = {"loss": sum(losses) / len(losses), **scores}
+        return f"{share:4.0%}  step {self.progress.step}  {minutes}:{seconds:02} left" + "".join(
+            f"  {name} {value:.2f}" for name, value in figures.items()
+        )
