@@ -17,7 +17,9 @@ from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
     "--mask", type=EXISTING_FILE, help="White where to hide.  [default: the training mixture]"
 )
 @options.invert_mask
-@click.option("--items", type=COUNT, default=1000, help="Score at most this many, chosen at random.")
+@click.option(
+    "--items", type=COUNT, default=1000, help="Score at most this many, chosen at random."
+)
 @click.option("--draws", type=click.IntRange(min=2), default=10, help="For rmse and energy.")
 @click.option("--particles", type=COUNT, default=100, help="Importance samples for nll.")
 @click.option("--seed", type=SEED, default=0, help="For the items, holes and draws.")

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 @options.invert_mask
 @click.option("--model", help="A model file.  [default: mnist, which knows digits only]")
 @click.option(
-    "--out", type=PATH, help="A file; for several draws or images, a folder.  [default: NAME-imputed]"
+    "--out",
+    type=PATH,
+    help="A file; for several draws or images, a folder.  [default: NAME-imputed]",
 )
 @click.option("--draws", type=COUNT, default=1, help="Completions for each image.")
 @click.option("--best-guess", is_flag=True, help="Write the mean completion, not a random draw.")

@@ -1,4 +1,115 @@
+"""plot latent and plot draws."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
+
+from pyroimpute.errors import InputError
+from pyroimpute.files.writing import check_writable
+
+from . import options
+from .options import DATA_HELP, EXISTING_FILE, PATH, SEED, say, together
+
+if TYPE_CHECKING:
+    from pyroimpute import Imputer
+
+FORMATS = (".png", ".pdf", ".svg")
+PLOTTED_ITEMS = 5000
+
+
 @click.group()
 def plot() -> None:
-    """Plots."""
+    """Draw a model's latent space, or its completions of an image."""
+
+
+def _shared(out: str, needs_image: bool) -> options.Decorator:
+    return together(
+        click.option(
+            "--model",
+            "models",
+            multiple=True,
+            default=["mnist"],
+            help="A model file, or mnist. Repeat it to compare models.",
+        ),
+        click.option("--image", type=EXISTING_FILE, required=needs_image, help="A partial image."),
+        click.option("--mask", type=EXISTING_FILE, help="White where pixels are missing."),
+        options.invert_mask,
+        click.option("--out", type=PATH, default=out, help=f"A {', '.join(FORMATS)} file."),
+    )
+
+
+@plot.command()
+@_shared("latent.png", needs_image=False)
+@click.option("--data", help=f"Shown under the density: {DATA_HELP}  [default: the training data]")
+@options.data_dir
+def latent(
+    models: Sequence[str],
+    image: Path | None,
+    mask: Path | None,
+    invert_mask: bool,
+    out: Path,
+    data: str | None,
+    data_dir: Path | None,
+) -> None:
+    """Decoded grids of the latent space or, with --image, that image's posterior density."""
+    _check_out(out, image, mask)
+    if mask and not image:
+        raise InputError("--mask needs an --image.")
+    from pyroimpute.analysis import plots
+    from pyroimpute.files.datasets import SAMPLE, read_dataset
+    from pyroimpute.files.holed import read_holed
+
+    imputers = _load(models)
+    if image:
+        trained_on = next(iter(imputers.values())).model.history[0].data
+        # The packaged sample is part of MNIST, and needs no download.
+        if not (data := data or (SAMPLE if trained_on == "mnist" else trained_on)):
+            raise InputError(f"{models[0]} does not name the data it learnt. Give --data.")
+        items = read_dataset(data, data_dir).some(PLOTTED_ITEMS, seed=0)
+        x, missing = read_holed(image, mask, invert_mask).arrays
+        figure = plots.plot_posterior(imputers, x, missing, items.masked(), items.labels)
+    else:
+        figure = plots.plot_latent_grids(imputers)
+    plots.save_figure(figure, out)
+    say(f"Wrote {out}.")
+
+
+@plot.command()
+@_shared("draws.png", needs_image=True)
+@click.option("--draws", "count", type=click.IntRange(1, 1024), default=64, help="For each model.")
+@click.option("--seed", type=SEED, default=0, help="For the draws.")
+def draws(
+    models: Sequence[str],
+    image: Path,
+    mask: Path | None,
+    invert_mask: bool,
+    out: Path,
+    count: int,
+    seed: int,
+) -> None:
+    """A partial image beside each model's draws for it, as the model sees them."""
+    _check_out(out, image, mask)
+    from pyroimpute.analysis import plots
+    from pyroimpute.files.holed import read_holed
+
+    x, missing = read_holed(image, mask, invert_mask).arrays
+    plots.save_figure(plots.plot_draws(_load(models), x, missing, count, seed), out)
+    say(f"Wrote {out}.")
+
+
+def _load(models: Sequence[str]) -> "dict[str, Imputer]":
+    from pyroimpute import load
+
+    stems = [Path(model).stem for model in models]
+    titles = stems if len(set(stems)) == len(stems) else models
+    return {title: load(model) for title, model in zip(titles, models, strict=True)}
+
+
+def _check_out(out: Path, *inputs: Path | None) -> None:
+    if out.suffix.lower() not in FORMATS:
+        raise InputError(f"Cannot tell what to write to {out}. End it in {', '.join(FORMATS)}.")
+    check_writable(out)
+    if out.exists() and any(path and out.samefile(path) for path in inputs):
+        raise InputError(f"{out} is an input. Choose another --out.")

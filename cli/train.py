@@ -144,8 +144,9 @@ def _as_resumed(chosen: dict[str, Any], resume_file: "ResumeFile") -> dict[str, 
     }
     for name, value in typed.items():
         if value != saved[name] and name not in MAY_CHANGE_ON_RESUME:
+            before = "unset" if saved[name] is None else saved[name]
             raise InputError(
-                f"The stopped run had {_flag(name)} {saved[name] or 'unset'}, not {value}. "
+                f"The stopped run had {_flag(name)} {before}, not {value}. "
                 "Leave the option out to resume, or start afresh with --overwrite."
             )
     return saved | (dict.fromkeys(BUDGET) if typed.keys() & BUDGET else {}) | typed
@@ -171,7 +172,14 @@ def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "Resume
     dataset = read_dataset(data, data_dir)
     pixels = training_pixels(dataset.images, dataset.missing, kind)
     run = fitting.Run(
-        budget, size, chosen["seed"], device, True, lasting_name(data), _command(chosen), resume_file
+        budget,
+        size,
+        chosen["seed"],
+        device,
+        True,
+        lasting_name(data),
+        _command(chosen),
+        resume_file,
     )
     model = model or fitting.new_model(pixels, run, chosen["latent_dim"], chosen["members"])
     if "flow" in chosen:
@@ -191,5 +199,8 @@ def _command(chosen: dict[str, Any]) -> str:
     words = ["pyroimpute", str(command.name)]
     for option in command.params:
         if (value := chosen.get(str(option.name))) not in (None, option.default):
-            words += [_flag(str(option.name)), f"{value:g}" if isinstance(value, float) else str(value)]
+            words += [
+                _flag(str(option.name)),
+                f"{value:g}" if isinstance(value, float) else str(value),
+            ]
     return shlex.join(words)

@@ -49,7 +49,9 @@ def load_model(source: str | PathLike[str]) -> Model:
     """A frozen model on the CPU, with or without stage two."""
     path = model_path(source)
     packed, settings = read_tensors(path, "model")
-    weights = {name: each.float() if each.is_floating_point() else each for name, each in packed.items()}
+    weights = {
+        name: each.float() if each.is_floating_point() else each for name, each in packed.items()
+    }
     try:
         # On the meta device nothing is allocated, and no random number is used up.
         with torch.device("meta"):

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -76,7 +75,7 @@ def train(model: Model, pixels: Pixels, run: Run) -> None:
     shares = sum(paces[name].time_share for name, _ in _untrained(model))
     if run.resume_file:
         run.resume_file.restore_model(model, _fingerprint(model, pixels))
-    model.to(choose_device(run.device))
+    model.to(choose_device(run.device), torch.float32)
     with torch.enable_grad():
         for name, member in _untrained(model):
             budget = _budget_for(paces[name], run.budget, shares, len(pixels))
@@ -128,7 +127,9 @@ def _train_stage(
             seed=int(run.seed),
             steps=trainer.progress.step,
             seconds=round(trainer.progress.seconds, 1),
-            hardware=on_cpu if trainer.device.type == "cpu" else torch.cuda.get_device_name(trainer.device),
+            hardware=on_cpu
+            if trainer.device.type == "cpu"
+            else torch.cuda.get_device_name(trainer.device),
             validation={term: round(value, 3) for term, value in trainer.progress.best.items()},
             command=run.command,
         )
@@ -142,7 +143,10 @@ def _skip() -> None:
 def _fingerprint(model: Model, pixels: Pixels) -> str:
     """Stands for what a resumed run must find as it was: the data, and a finished stage one."""
     digest = hashlib.sha256()
-    tensors: list[Any] = [pixels.values, pixels.missing]
-    for tensor in tensors + (list(model.full.parameters()) if model.history else []):
-        digest.update(tensor.detach().contiguous().numpy())
+    for tensor in (
+        pixels.values,
+        pixels.missing,
+        *(model.full.parameters() if model.history else ()),
+    ):
+        digest.update(tensor.detach().contiguous().numpy().data)
     return digest.hexdigest()

@@ -58,12 +58,12 @@ def everything(count: int, positions: Tensor, generator: Generator) -> Tensor:
 
 # pattern, its share of the mixture, and how often its complement is taken instead
 MIXTURE: tuple[tuple[Pattern, float, float], ...] = (
-    (scattered, 0.17, 0.0),
+    (scattered, 0.14, 0.0),
     (boxes, 0.27, 0.25),
-    (halves, 0.27, 0.5),
-    (bands, 0.12, 0.6),
-    (strokes, 0.13, 0.3),
-    (everything, 0.04, 0.2),
+    (halves, 0.33, 0.5),
+    (bands, 0.11, 0.6),
+    (strokes, 0.12, 0.3),
+    (everything, 0.03, 0.2),
 )
 
 

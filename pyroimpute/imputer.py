@@ -73,7 +73,7 @@ class Imputer:
         return pixels.like_input(pixels.filled(framing.restore(mean.cpu())))
 
     def posterior(self, x: Any, missing: Any = None, *, member: int = 0) -> TransformedDistribution:
-        """One member's q(z | observed part), with batch shape (n,). Its density is exact anywhere."""
+        """One member's q(z | observed part), with batch shape (n,). Exact at any point."""
         if member not in range(len(self.members)):
             raise InputError(f"member must be from 0 to {len(self.members) - 1}, not {member!r}.")
         framing = self.schema.frame(self.schema.read(x, missing, any_size=True))
@@ -103,7 +103,10 @@ class Imputer:
         A NaN in `truth` is neither scored nor seen.
         """
         pixels = self.schema.read(truth)
-        batch, particles = pixels.hiding(missing).to(self.device), whole_number("particles", particles)
+        batch, particles = (
+            pixels.hiding(missing).to(self.device),
+            whole_number("particles", particles),
+        )
         bound = inference.log_likelihood(self.members, batch, particles, self._generator(seed))
         return bound.cpu().numpy() if pixels.user_device is None else bound.to(pixels.user_device)
 

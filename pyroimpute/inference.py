@@ -45,17 +45,25 @@ def draw(
     """(count, n, *item) completions. Members take turns, each drawing for all the items."""
     values = batch.values.new_empty((count, *batch.values.shape))
     first = int(torch.randint(len(members), (), generator=generator, device=values.device))
-    size = _items_at_once(batch)
     for turn in range(min(count, len(members))):
         member, own = members[(first + turn) % len(members)], values[turn :: len(members)]
-        for index, piece in enumerate(batch.split(size)):
-            encoding, done = member.encode(piece), 0
-            for lot in _counts(len(own), piece):
-                for output in _decoded(member, encoding, encoding.draw(lot, generator), piece):
-                    cells = member.likelihood.draw(output, generator)
-                    where = slice(done, done := done + len(cells)), slice(index * size, (index + 1) * size)
-                    own[where] = torch.where(piece.seen, piece.values, cells)
+        start = 0
+        for piece in _pieces(batch):
+            own[:, start : start + len(piece)] = _draw_piece(member, piece, len(own), generator)
+            start += len(piece)
     return values
+
+
+def _draw_piece(
+    member: PartialStage, piece: Batch, count: int, generator: Generator | None
+) -> Tensor:
+    encoding = member.encode(piece)
+    drawn = [
+        member.likelihood.draw(output, generator)
+        for lot in _counts(count, piece)
+        for output in _decoded(member, encoding, encoding.draw(lot, generator), piece)
+    ]
+    return torch.where(piece.seen, piece.values, torch.cat(drawn))
 
 
 def mean(members: Sequence[PartialStage], batch: Batch) -> Tensor:
@@ -64,18 +72,23 @@ def mean(members: Sequence[PartialStage], batch: Batch) -> Tensor:
     noise = torch.randn(shape, generator=private_generator(0)).to(batch.values)
     noise = torch.cat([noise, -noise])
 
-    def total(member: PartialStage, piece: Batch) -> Tensor:
-        encoding = member.encode(piece)
-        outputs = _decoded(member, encoding, encoding.push(noise), piece)
-        return sum(member.likelihood.distribution(output).mean.sum(0) for output in outputs)
+    def piece_mean(piece: Batch) -> Tensor:
+        total = torch.zeros_like(piece.values)
+        for member in members:
+            encoding = member.encode(piece)
+            for output in _decoded(member, encoding, encoding.push(noise), piece):
+                total = total + member.likelihood.distribution(output).mean.sum(0)
+        return total / (len(members) * MEAN_LATENTS)
 
-    totals = [sum(total(member, piece) for member in members) for piece in _pieces(batch)]
-    means = torch.cat([batch.values[:0], *totals]) / (len(members) * MEAN_LATENTS)
+    means = torch.cat([batch.values[:0], *map(piece_mean, _pieces(batch))])
     return torch.where(batch.seen, batch.values, means)
 
 
 def log_likelihood(
-    members: Sequence[PartialStage], batch: Batch, particles: int, generator: Generator | None = None
+    members: Sequence[PartialStage],
+    batch: Batch,
+    particles: int,
+    generator: Generator | None = None,
 ) -> Tensor:
     """(n,): an estimate of log p(hidden | seen) whose expectation is a lower bound.
 
@@ -92,7 +105,9 @@ def log_likelihood(
                 scored_cells(member.likelihood, output, piece.hidden).log_prob(piece.values)
                 for output in _decoded(member, encoding, latents, piece)
             ]
-            yield torch.cat(fits) + encoding.posterior.log_prob(latents) - proposal.log_prob(latents)
+            yield (
+                torch.cat(fits) + encoding.posterior.log_prob(latents) - proposal.log_prob(latents)
+            )
 
     sums = [
         torch.cat([lot for member in members for lot in log_weights(member, piece)]).logsumexp(0)

@@ -1,6 +1,7 @@
 """Everything that a model file holds: the schema, the members' stages, and how they were made."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from torch import nn
 
@@ -60,10 +61,16 @@ class Model(nn.Module):
         self.history = [record for record in self.history if record.stage == "full"]
         self.partial = nn.ModuleList(
             PartialStage(
-                full,
+                cast(FullStage, full),
                 PartialGridEncoder(*sizes, context_dim),
                 GridDecoder(*sizes),
-                Flow(latent_dim, context_dim, settings.flow, settings.flow_depth, settings.flow_hidden),
+                Flow(
+                    latent_dim,
+                    context_dim,
+                    settings.flow,
+                    settings.flow_depth,
+                    settings.flow_hidden,
+                ),
                 OBJECTIVES[settings.preset],
             )
             for full in self.full

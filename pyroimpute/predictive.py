@@ -21,7 +21,7 @@ class Predictive(TorchDistribution):
     items as the members see them: divided by `unit`.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """The sizes and training settings that a new model gets. Nothing here imports torch."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -65,10 +66,18 @@ class Recipe:
 
 RECIPES = {
     "small": Recipe(
-        FullSettings(GridSize(16, 192, (0, 0, 1), (0, 0, 1)), latent_dim=16, kl_weight=1.0),
-        Pace(steps=1500, batch_size=128, peak_rate=1e-2, time_share=0.3),
-        PartialSettings(GridSize(16, 192, (0, 1, 2), (0, 0, 1)), 96, flow_depth=4, flow_hidden=96),
-        Pace(steps=1200, batch_size=128, peak_rate=6e-3, time_share=0.7),
+        FullSettings(GridSize(16, 128, (0, 1, 1), (0, 1, 1)), latent_dim=16, kl_weight=0.6),
+        Pace(steps=900, batch_size=128, peak_rate=1e-2, time_share=0.25),
+        PartialSettings(GridSize(16, 160, (1, 2, 1), (0, 0, 0)), 96, flow_depth=2, flow_hidden=96),
+        Pace(steps=1400, batch_size=128, peak_rate=1e-2, time_share=0.75),
+    ),
+    "large": Recipe(
+        FullSettings(GridSize(24, 192, (0, 1, 1), (0, 1, 1)), latent_dim=20, kl_weight=0.6),
+        Pace(steps=3500, batch_size=128, peak_rate=6e-3, time_share=0.1),
+        PartialSettings(
+            GridSize(32, 224, (1, 2, 2), (0, 1, 0)), 128, flow_depth=4, flow_hidden=128
+        ),
+        Pace(steps=10_000, batch_size=160, peak_rate=4e-3, time_share=0.9),
     ),
 }
 
@@ -80,7 +89,7 @@ def choose(name: str, value: Any, choices: Sequence[str]) -> str:
 
 
 def whole_number(name: str, value: Any, most: int | None = None) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= value <= (most or value):
+    if not (isinstance(value, Integral) and 1 <= int(value) <= (most or math.inf)):
         limits = f"from 1 to {most}" if most else "above 0"
         raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
     return int(value)

@@ -49,7 +49,9 @@ def evaluate(
     particles = whole_number("particles", particles)
     pixels = imputer.schema.read(truth)
     if missing is None and len(pixels):
-        batch = pixels[:].hide(mixed_holes(len(pixels), imputer.schema.shape[1:], private_generator(seed, 0)))
+        batch = pixels[:].hide(
+            mixed_holes(len(pixels), imputer.schema.shape[1:], private_generator(seed, 0))
+        )
     else:
         batch = pixels.hiding(False if missing is None else missing)
     if not batch.hidden.any():
@@ -57,7 +59,10 @@ def evaluate(
     mean_fill = _cell_means(batch).to(imputer.device)
     batch = batch[batch.hidden.flatten(1).any(1)]
     generator = private_generator(seed, 1, device=imputer.device)
-    totals: dict[str, dict[str, float]] = {"model": defaultdict(float), "mean_fill": defaultdict(float)}
+    totals: dict[str, dict[str, float]] = {
+        "model": defaultdict(float),
+        "mean_fill": defaultdict(float),
+    }
     for piece in batch.split(ITEMS_AT_ONCE):
         piece = piece.to(imputer.device)
         fills = {

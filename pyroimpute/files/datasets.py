@@ -1,9 +1,9 @@
 """Training and evaluation data by name or path."""
 
 import os
+import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -99,5 +99,7 @@ def _from_folder(folder: Path) -> Dataset:
     depth = np.result_type(np.uint8, *{picture.colours.dtype for picture in pictures})
     images = np.empty((len(pictures), 3 if coloured else 1, *pictures[0].colours.shape[1:]), depth)
     for image, picture in zip(images, pictures, strict=True):
-        image[:] = picture.colours[: len(image)].astype(depth) * (np.iinfo(depth).max // picture.white)
+        image[:] = picture.colours[: len(image)].astype(depth) * (
+            np.iinfo(depth).max // picture.white
+        )
     return Dataset(images, np.stack([picture.transparent for picture in pictures])[:, None])

@@ -51,7 +51,11 @@ def paired_files(images: Path, masks: Path | None) -> list[tuple[Path, Path | No
     """Each image with its mask: one mask serves a folder, and two folders pair up by stem."""
     files = _by_stem(images) if images.is_dir() else {images.stem: images}
     if masks is None or not masks.is_dir():
-        return [(file, masks) for file in files.values() if not (images.is_dir() and masks and file.samefile(masks))]
+        return [
+            (file, masks)
+            for file in files.values()
+            if not (images.is_dir() and masks and file.samefile(masks))
+        ]
     mask_files = _by_stem(masks)
     if lacking := [file.name for stem, file in files.items() if stem not in mask_files]:
         raise InputError(f"{masks} has no mask named like {', '.join(lacking[:5])}.")

@@ -16,6 +16,7 @@ LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
 LOSSY = (".jpg", ".jpeg")
 WRITABLE = (*LOSSLESS, ".webp", *LOSSY)
 READABLE = (*WRITABLE, ".gif", ".pbm", ".pgm", ".ppm")
+SAVE_OPTIONS: dict[str, dict[str, int]] = {"WEBP": {"lossless": True}, "JPEG": {"quality": 95}}
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def read_picture(path: Path, exact: bool = True) -> Picture:
     if image.has_transparency_data:
         planes = np.asarray(image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA"))
         return Picture(np.moveaxis(planes[..., :-1], -1, 0), planes[..., -1], profile)
-    planes = np.atleast_3d(image if image.mode in ("1", "L") else image.convert("RGB"))
+    planes = np.atleast_3d(np.asarray(image if image.mode in ("1", "L") else image.convert("RGB")))
     # Pillow's True is the byte 255, which torch does not read as one.
     return Picture(np.moveaxis(planes != 0 if image.mode == "1" else planes, -1, 0), None, profile)
 
@@ -117,7 +118,6 @@ def write_picture(picture: Picture, path: Path) -> None:
     if image.mode not in ("1", "L", "RGB") and suffix not in (".png", ".tif", ".tiff"):
         raise InputError(f"{path} could not keep the image's depth or transparency. Use .png.")
     content = io.BytesIO()
-    options = {".webp": {"lossless": True}, ".jpg": {"quality": 95}, ".jpeg": {"quality": 95}}
     form = Image.registered_extensions()[suffix] if suffix != ".png" else "PNG"
-    image.save(content, form, icc_profile=picture.profile, **options.get(suffix, {}))
+    image.save(content, form, icc_profile=picture.profile, **SAVE_OPTIONS.get(form, {}))
     write_atomically(path, content.getvalue())

@@ -39,7 +39,7 @@ class _Pyramid:
         return items.movedim(1, -1).contiguous()
 
     def crop(self, items: Tensor) -> Tensor:
-        return items.movedim(-1, 1)[(..., *(slice(side) for side in self.grid))]
+        return items.movedim(-1, 1)[tuple(map(slice, (None, None, *self.grid)))]
 
 
 class _Trunk(nn.Module):
@@ -83,7 +83,7 @@ class FullGridEncoder(nn.Module):
 
 
 class PartialGridEncoder(nn.Module):
-    """Stage two's encoder: the seen part to the flow's base and context, and the decoder's skips."""
+    """Stage two's encoder: the seen part to the flow's base and context, and the skips."""
 
     def __init__(
         self, shape: Sequence[int], latent_dim: int, size: GridSize, context_dim: int

@@ -25,7 +25,9 @@ class Residual(nn.Sequential):
 class Convolution(nn.Module):
     """Keeps the grid's size, or with a stride of 2 halves it."""
 
-    def __init__(self, axes: int, before: int, after: int, kernel: int = 3, stride: int = 1) -> None:
+    def __init__(
+        self, axes: int, before: int, after: int, kernel: int = 3, stride: int = 1
+    ) -> None:
         super().__init__()
         self.filters = CONVOLUTIONS[axes](before, after, kernel, stride=stride, padding=1)
 

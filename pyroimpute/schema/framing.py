@@ -22,9 +22,9 @@ def _margin(batch: Batch) -> Tensor:
 
 
 def _share_near(values: Tensor, shade: Tensor | float) -> Tensor:
-    """For each item, the share of its values that are near `shade`, NaN aside."""
-    near = ((values - shade).abs() <= SAME_SHADE).flatten(1)
-    return near.sum(1) / (~values.isnan()).flatten(1).sum(1)
+    """For each item of (n, channels, cells), the share of its cells near `shade`, NaN aside."""
+    distance = (values - shade).abs().amax(1)
+    return (distance <= SAME_SHADE).sum(1) / (~distance.isnan()).sum(1)
 
 
 def plain_background(batch: Batch) -> float | None:
@@ -62,7 +62,7 @@ class Framing:
             cells = (resized.values, resized.seen, resized.hidden)
             self.batch = Batch(*(each.expand(whole) for each in cells))
             return
-        self.low = torch.zeros(len(images), self.shape[0], 1, 1)
+        self.low = images.values.new_zeros((len(images), self.shape[0], 1, 1))
         self.high = torch.ones_like(self.low)
         if background is not None:
             self._find_paper_and_ink(background)
@@ -75,7 +75,7 @@ class Framing:
     def _find_paper_and_ink(self, background: float) -> None:
         margin = _margin(self.resized)
         enough = (~margin[:, 0].isnan()).sum(1) >= MIN_MARGIN_CELLS
-        other_paper = enough & (_share_near(margin, background) < 0.2 + 0.5 * (self.shape[0] > 1))
+        other_paper = enough & (_share_near(margin, background) < 0.2)
         paper = torch.where(other_paper[:, None], margin.nanmedian(-1).values, background)
         offsets = (self.resized.values.detach() - paper[..., None, None]).flatten(2)
         offsets = offsets * self.resized.seen.all(1, True).flatten(2)

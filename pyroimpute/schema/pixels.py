@@ -35,6 +35,7 @@ class Pixels:
         tensor = as_tensor(data)
         self.user_shape = tuple(tensor.shape)
         self.user_device = data.device if isinstance(data, Tensor) else None
+        self.user_dtype = data.dtype if isinstance(data, np.ndarray) else None  # keeps byte order
         self.white = _white(tensor.dtype)
         holes = tensor.isnan()
         if isinstance(data, np.ma.MaskedArray):
@@ -48,7 +49,7 @@ class Pixels:
             if low < -ROUNDING or high > 1 + ROUNDING:
                 raise InputError(
                     f"Pixels given as floats must lie in [0, 1], but these reach "
-                    f"{low if low < -ROUNDING else high:g}. Rescale them, or pass unsigned integers."
+                    f"{low if low < -ROUNDING else high:g}. Rescale them, or use uint8."
                 )
 
     def __len__(self) -> int:
@@ -65,7 +66,7 @@ class Pixels:
         return self[:].hide(_as_mask(missing, self.user_shape).reshape(self.values.shape))
 
     def filled(self, intensities: Tensor) -> Tensor:
-        """The user's own values, with the holes taken from intensities (..., *self.values.shape)."""
+        """The user's own values, with the holes taken from intensities of the same shape."""
         if not self.values.is_floating_point():
             intensities = (intensities.double() if self.white > 2**24 else intensities) * self.white
             intensities = intensities.round()
@@ -74,7 +75,9 @@ class Pixels:
     def like_input(self, values: Tensor) -> Any:
         """Values (..., n, channels, height, width) in the user's shape, as an array or a tensor."""
         values = values.detach().reshape(*values.shape[:-4], *self.user_shape)
-        return values.numpy() if self.user_device is None else values.to(self.user_device)
+        if self.user_device is None:
+            return np.asarray(values.numpy(), self.user_dtype)
+        return values.to(self.user_device)
 
 
 def _white(dtype: torch.dtype) -> int:

@@ -54,7 +54,7 @@ class Trainer(nn.Module):
         self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=stage.loss)
         self.terms, self.term_weights = stage.terms, stage.term_weights
         self.source, self.budget, self.peak_rate, self.seed = source, budget, peak_rate, seed
-        self.moments = self.optimiser.moments
+        self.moments = nn.ModuleList(self.optimiser.moments)
         self.best = nn.ParameterList(copy.deepcopy(each.data) for each in self.optimiser.parameters)
         self.device = self.best[0].device
         self.progress = Progress()
@@ -66,9 +66,13 @@ class Trainer(nn.Module):
     def run(self, report: Callable[[str], None], snapshot: Callable[[], None]) -> None:
         """`snapshot` is called at the start, every half minute and on Ctrl-C."""
         # Nothing here may reach the caller's param store or effect handlers.
-        with pyro.get_param_store().scope(), poutine.block(), pyro.validation_enabled(False):
-            with deferred_interrupt() as interrupted:
-                self._train(report, snapshot, interrupted.is_set)
+        with (
+            pyro.get_param_store().scope(),
+            poutine.block(),
+            pyro.validation_enabled(False),
+            deferred_interrupt() as interrupted,
+        ):
+            self._train(report, snapshot, interrupted.is_set)
         for parameter, best in zip(self.optimiser.parameters, self.best, strict=True):
             parameter.data.copy_(best.data)
             vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled

@@ -22,7 +22,11 @@ class _Moments(nn.Module):
 
     def __init__(self, parameter: Tensor) -> None:
         super().__init__()
-        shape = (len(parameter), parameter[0].numel()) if parameter.dim() > 1 else (1, parameter.numel())
+        shape = (
+            (len(parameter), parameter[0].numel())
+            if parameter.dim() > 1
+            else (1, parameter.numel())
+        )
         self.register_buffer("mean", parameter.new_zeros(shape))
         self.register_buffer("square", parameter.new_zeros(shape))
         self.sides = [
@@ -70,7 +74,7 @@ class Soap(PyroOptim):
 
     def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
         self.parameters = list(parameters)
-        self.moments = nn.ModuleList(_Moments(parameter) for parameter in self.parameters)
+        self.moments = [_Moments(parameter) for parameter in self.parameters]
         self.gradient_norm = 0.0
         self.rate, self.step = 0.0, 0  # the loop sets both before each step
 

@@ -60,4 +60,6 @@ class ResumeFile:
             self.resuming = False
 
     def _restore(self, module: nn.Module, prefix: str) -> None:
-        module.load_state_dict({name: self._saved[0][prefix + name] for name in module.state_dict()})
+        module.load_state_dict(
+            {name: self._saved[0][prefix + name] for name in module.state_dict()}
+        )

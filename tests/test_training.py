@@ -1,0 +1,208 @@
+"""The training commands, and the loop behind them."""
+
+import json
+import signal
+import struct
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+from safetensors.torch import load_file
+
+import pyroimpute
+from pyroimpute.holes import mixed_holes
+from pyroimpute.stages import Batch
+from pyroimpute.training import loop
+from pyroimpute.training.budget import Budget, rate_factor
+from pyroimpute.training.optimiser import Soap
+from pyroimpute.training.source import ShuffledItems
+
+TINY = ("--data", "blobs.npy", "--steps", 4, "--latent-dim", 2)
+
+
+@pytest.fixture(autouse=True)
+def blobs_file(blobs, clean_slate):
+    np.save("blobs.npy", blobs)
+
+
+@pytest.fixture
+def at_update(monkeypatch):
+    """Arranges for something to happen just before the optimiser's nth update from now."""
+
+    def arrange(nth, action):
+        update, calls = Soap.__call__, iter(range(1, 10**6))
+
+        def watched(self, params):
+            if next(calls) == nth:
+                action(self)
+            update(self, params)
+
+        monkeypatch.setattr(Soap, "__call__", watched)
+
+    return arrange
+
+
+def ctrl_c(_):
+    signal.raise_signal(signal.SIGINT)
+
+
+def test_one_stage_and_then_the_other(run):
+    output = run("train-full", *TINY)
+    assert all(word in output for word in ("100%", "validation", "reconstruction", "kl"))
+    assert "stage one only" in run("info", "full.safetensors")
+    with pytest.raises(pyroimpute.ModelFileError, match="train-partial"):
+        pyroimpute.load("full.safetensors")
+    output = run("train-partial", "--steps", 4)
+    assert all(word in output for word in ("blobs.npy", "reconstruction", "flow_kl", "base_kl"))
+    full, model = load_file("full.safetensors"), load_file("model.safetensors")
+    assert all(torch.equal(weight, model[name]) for name, weight in full.items())
+    run("train", *TINY, "--out", "both.safetensors")
+    torch.testing.assert_close(load_file("both.safetensors"), model, atol=0, rtol=0)
+    assert "pyroimpute train-partial --steps 4" in run("info", "model.safetensors")
+
+
+def test_flow_and_preset_are_kept(run, blobs):
+    run("train", *TINY, "--flow", "none", "--preset", "paper")
+    imputer = pyroimpute.load("model.safetensors")
+    assert imputer.posterior(blobs).transforms == []
+    assert imputer.members[0].term_weights["base_kl"] == 1
+
+
+@pytest.mark.parametrize("update", [2, 4, 6, 8])
+def test_ctrl_c_and_resume_end_as_an_unbroken_run_does(run, at_update, update):
+    run("train", *TINY, "--out", "unbroken.safetensors")
+    at_update(update, ctrl_c)
+    assert "--resume" in run("train", *TINY, fails=True)
+    assert not Path("model.safetensors").exists()
+    steps = []
+    at_update(1, lambda optimiser: steps.append(optimiser.step))
+    run("train", "--resume")
+    assert steps == ([] if update == 8 else [update % 4 + 1])
+    resumed, unbroken = load_file("model.safetensors"), load_file("unbroken.safetensors")
+    torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+    assert not Path("model.safetensors.resume").exists()
+
+
+def test_a_killed_run_goes_on_from_its_last_snapshot(run, at_update, monkeypatch):
+    monkeypatch.setattr(loop, "SNAPSHOT_SECONDS", 0)
+    at_update(3, lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run("train-full", *TINY)
+    updates = []
+    at_update(1, lambda optimiser: updates.append(optimiser.step))
+    run("train-full", *TINY, "--resume")
+    assert updates == [3]
+
+
+def test_a_stopped_run_is_protected(run, at_update, blobs):
+    at_update(2, ctrl_c)
+    run("train", *TINY, fails=True)
+    assert "holds a stopped run" in run("train", *TINY, fails=True)
+    assert "had --seed 0, not 1" in run("train", "--resume", "--seed", 1, fails=True)
+    np.save("blobs.npy", 1 - blobs)
+    assert "has changed" in run("train", "--resume", fails=True)
+
+
+@pytest.mark.filterwarnings("ignore:Encountered NaN")
+@pytest.mark.parametrize("update", [1, 8])
+def test_a_non_finite_run_saves_no_model(run, at_update, update):
+    at_update(update, lambda optimiser: optimiser.parameters[0].data.fill_(torch.nan))
+    assert "non-finite" in run("train", *TINY, fails=True)
+    assert not Path("model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("train", "--out", "blobs.npy"), "--overwrite"),
+        (("train", "--out", "nowhere/model.safetensors"), "no folder nowhere"),
+        (("train", "--out", "."), "is a folder"),
+        (("train", "--data", "typo"), "There is no typo"),
+        (("train", "--flow", "radial"), "Unknown flow"),
+        (("train", "--minutes", "nan"), "minutes must be"),
+        (("train-partial",), "no model file full.safetensors"),
+        (("train-partial", "--full", "mnist", "--data", "blobs.npy"), "was trained on 28 x 28"),
+        (("train-partial", "--full", "mnist", "--latent-dim", 1), "fixed --latent-dim"),
+    ],
+)
+def test_mistakes_are_reported_before_training(run, words, message):
+    output = run(*words, fails=True)
+    assert message in output
+    assert "step" not in output
+
+
+def test_mnist_comes_through_torchvision(run, digits, monkeypatch):
+    def offline(*_, **__):
+        raise RuntimeError("no network")
+
+    monkeypatch.setattr(torchvision.datasets.MNIST, "download", offline)
+    monkeypatch.setenv("PYROIMPUTE_DATA", "store")
+    raw = Path("store/MNIST/raw")
+    output = run("train-full", "--data", "mnist", fails=True)
+    assert str(raw) in output
+    assert "train-images-idx3-ubyte.gz" in output
+    monkeypatch.setattr(torchvision.datasets.MNIST, "download", lambda _: None)
+    raw.mkdir(parents=True)
+    for split, count in (("train", 30), ("t10k", 10)):
+        images = struct.pack(">4i", 2051, count, 28, 28) + digits[:count].tobytes()
+        (raw / f"{split}-images-idx3-ubyte").write_bytes(images)
+        (raw / f"{split}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2i", 2049, count) + bytes(count)
+        )
+    assert "30 items" in run("train-full", "--data", "mnist", "--steps", 1)
+    scores = run("evaluate", "--model", "mnist", "--data", "mnist", "--particles", 2, "--json")
+    assert json.loads(scores)["items"] <= 10
+
+
+def test_a_folder_trains_as_its_array_does(run, digits):
+    Path("folder").mkdir()
+    for index, digit in enumerate(digits[:6]):
+        Image.fromarray(digit[0]).convert("RGB" if index else "L").save(f"folder/{index}.PNG")
+    Path("folder/notes.txt").write_text("a stray")
+    np.save("digits.npy", digits[:6])
+    for data in ("folder", "digits.npy"):
+        run("train-full", "--data", data, "--steps", 2, "--out", f"{data}.safetensors")
+    torch.testing.assert_close(load_file("folder.safetensors"), load_file("digits.npy.safetensors"))
+    Image.new("L", (9, 9)).save("folder/odd.png")
+    assert "one size" in run("train-full", "--data", "folder", fails=True)
+
+
+def test_batches_resume_anywhere_and_never_hold_a_validation_item():
+    items = Batch.whole(torch.arange(50.0).view(50, 1, 1).expand(50, 1, 4))
+    source = ShuffledItems(
+        items, 8, 0, lambda count, generator: mixed_holes(count, (4,), generator)
+    )
+    whole = list(islice(source.batches(0), 20))
+    for batch, resumed in zip(whole[7:], source.batches(7), strict=False):
+        assert torch.equal(batch.values, resumed.values)
+        assert torch.equal(batch.hidden, resumed.hidden)
+    trained, validated = (
+        set(torch.cat([batch.values for batch in batches]).unique().tolist())
+        for batches in (whole, source.validation())
+    )
+    assert len(validated) == 5
+    assert not trained & validated
+
+
+def test_the_learning_rate_fits_the_budget():
+    assert Budget(steps=100).share_spent(25, 1e6) == 0.25
+    assert Budget(minutes=2).share_spent(10**6, 60) == 0.5
+    assert Budget(steps=100, minutes=2).share_spent(75, 60) == 0.75
+    rates = [rate_factor(step, (step - 1) / 1000) for step in range(1, 1001)]
+    assert max(rates) == 1
+    assert 0 < rates[-1] < rates[0] < 0.05
+
+
+def test_the_optimiser_solves_an_ill_conditioned_regression():
+    inputs = torch.randn(200, 8) * torch.logspace(-1.5, 1, 8) @ torch.linalg.qr(torch.randn(8, 8)).Q
+    answer, weight = torch.randn(8, 3) / 3, torch.nn.Parameter(torch.zeros(8, 3))
+    optimiser = Soap([weight])
+    for step in range(1, 301):
+        optimiser.step, optimiser.rate = step, 0.05 * rate_factor(step, step / 300)
+        (inputs @ (weight - answer)).square().sum().backward()
+        optimiser(None)
+    assert (weight - answer).norm() < 0.15 * answer.norm()
