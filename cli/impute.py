@@ -155,6 +155,6 @@ def _require_digit(imputer: "Imputer", holed: "HoledPicture", file: Path) -> Non
     if not framing.looks_like_ink_on_paper().all():
         raise InputError(
             f"{file} does not look like a digit on a plain background, and the default model "
-            "knows digits only. Train a model on such images with `pyroimpute train --data FOLDER` "
-            "and give it as --model, or insist with --model mnist."
+            "knows digits only. (A dark digit needs some of its border outside the mask.) Train on "
+            "such images with `pyroimpute train --data FOLDER`, or insist with --model mnist."
         )

@@ -145,6 +145,13 @@ def test_a_rotated_photo_is_filled_as_displayed_and_keeps_its_profile(fill, digi
     assert Image.open("out.png").info["icc_profile"] == profile
 
 
+def test_a_dark_digit_with_its_border_hidden_is_refused(run, fill, digit):
+    ImageOps.expand(Image.new("L", (16, 16), 0), 6, 255).save("mask.png")
+    assert np.array_equal(fill()[6:-6, 6:-6], np.asarray(digit)[6:-6, 6:-6])
+    ImageOps.invert(digit).save("digit.png")
+    assert "border" in run("impute", *FILES, fails=True)
+
+
 def test_empty_and_full_masks(run, digit):
     Image.new("L", (28, 28), 0).save("mask.png")
     assert "unchanged" in run("impute", *FILES)

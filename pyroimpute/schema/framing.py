@@ -21,10 +21,13 @@ def _margin(batch: Batch) -> Tensor:
     return torch.where(batch.seen[..., margin], batch.values.detach()[..., margin], torch.nan)
 
 
+def _count_seen(values: Tensor) -> Tensor:
+    return (~values.isnan()).all(1).sum(1)
+
+
 def _share_near(values: Tensor, shade: Tensor | float) -> Tensor:
     """For each item of (n, channels, cells), the share of its cells near `shade`, NaN aside."""
-    distance = (values - shade).abs().amax(1)
-    return (distance <= SAME_SHADE).sum(1) / (~distance.isnan()).sum(1)
+    return ((values - shade).abs() <= SAME_SHADE).all(1).sum(1) / _count_seen(values)
 
 
 def plain_background(batch: Batch) -> float | None:
@@ -63,7 +66,7 @@ class Framing:
             self.batch = Batch(*(each.expand(whole) for each in cells))
             return
         self.low = images.values.new_zeros((len(images), self.shape[0], 1, 1))
-        self.high = torch.ones_like(self.low)
+        self.high, self.paper = torch.ones_like(self.low), self.low[..., 0, 0]
         if background is not None:
             self._find_paper_and_ink(background)
         elif (images.seen.all(1) & (images.values.diff(dim=1).abs().sum(1) > SAME_SHADE)).any():
@@ -74,7 +77,7 @@ class Framing:
 
     def _find_paper_and_ink(self, background: float) -> None:
         margin = _margin(self.resized)
-        enough = (~margin[:, 0].isnan()).sum(1) >= MIN_MARGIN_CELLS
+        enough = _count_seen(margin) >= MIN_MARGIN_CELLS
         other_paper = enough & (_share_near(margin, background) < 0.2)
         paper = torch.where(other_paper[:, None], margin.nanmedian(-1).values, background)
         offsets = (self.resized.values.detach() - paper[..., None, None]).flatten(2)
@@ -84,6 +87,7 @@ class Framing:
         coloured = ink.amax(1) - ink.amin(1) > SAME_SHADE
         inked = ((ink - paper).abs().amax(1) > MIN_CONTRAST) & (other_paper | coloured)
         ink = torch.where(inked[:, None], ink, (paper.mean(1, True) < 0.5).float())
+        self.paper = paper
         low, high = (ink, paper) if background else (paper, ink)
         self.low, self.high = low[..., None, None], high[..., None, None]
 
@@ -98,11 +102,16 @@ class Framing:
         return values.clamp(0, 1)
 
     def looks_like_ink_on_paper(self) -> Tensor:
-        """For each image, whether what is seen could be a pen stroke, rather than a photograph."""
-        margin = _margin(self.resized)
-        paper = margin.nanmedian(-1, keepdim=True).values
+        """For each image, whether what is seen could be a pen stroke on the paper found for it.
+
+        A photograph cannot. Nor can a dark stroke on white whose margin, the only sure sign of
+        the paper's shade, is hidden. Where little is seen, the image has the benefit of the doubt.
+        """
+        paper, margin = self.paper[..., None], _margin(self.resized)
         cells = torch.where(self.resized.seen, self.resized.values, torch.nan).flatten(2)
-        shade = paper.mean((1, 2))
-        # Where too little is seen these shares are NaN, and the comparisons let the image pass.
-        busy = (_share_near(margin, paper) < 0.8) | (_share_near(cells, paper) < 0.55)
-        return ~(busy | ((shade > 0.25) & (shade < 0.6)))
+        seen_margin, seen = _count_seen(margin), _count_seen(cells)
+        busy_margin = (seen_margin >= 3 * MIN_MARGIN_CELLS) & (_share_near(margin, paper) < 0.8)
+        least_paper = torch.where(seen > cells.shape[2] / 2, 0.55, 0.3)
+        crowded = (seen > cells.shape[2] / 12) & (_share_near(cells, paper) < least_paper)
+        murky = (self.paper.amax(1) > 0.2) & (self.paper.mean(1) < 0.6)
+        return ~(busy_margin | crowded | murky)
