@@ -1,7 +1,8 @@
 """What each part of the method is worth: python ablation.py FOLDER
 
-For each of three seeds, one stage one serves five stage twos with equal steps. Models are kept in
-FOLDER and used again. Each figure is the mean over the seeds, ± their standard deviation.
+For each of three seeds, one stage one serves five stage twos with equal steps, and no critic is
+used. Models are kept in FOLDER and used again. Each figure is the mean over the seeds, ± their
+standard deviation.
 """
 
 import sys
@@ -15,7 +16,7 @@ from torch import nn
 
 import pyroimpute
 
-STEPS, SEEDS, ITEMS, DRAWS = 800, (0, 1, 2), 1000, 20
+STEPS, SEEDS, ITEMS, DRAWS = 700, (0, 1, 2), 1000, 20
 VARIANTS = {
     "default": "",
     "none": "--flow none",
@@ -54,8 +55,8 @@ def digit_reader() -> nn.Module:
 
 def scores(model: str) -> dict[str, float]:
     imputer = pyroimpute.load(model)
-    mixed = pyroimpute.evaluate(imputer, truth, particles=20)["model"]
-    drawn = imputer.impute(truth, ROWS >= 10, draws=DRAWS, seed=0)
+    mixed = pyroimpute.evaluate(imputer, truth, particles=20, candidates=1)["model"]
+    drawn = imputer.impute(truth, ROWS >= 10, draws=DRAWS, seed=0, candidates=1)
     confidence, read_as = torch.stack([reader(each) for each in drawn]).softmax(-1).max(-1)
     return {
         "energy": mixed["energy"],

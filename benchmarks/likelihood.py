@@ -40,7 +40,11 @@ def band(file: str, minutes: str = "15") -> None:
     truth = mnist(test=True)[0].round()
     first = np.random.default_rng(0).integers(25, size=(len(truth), 1, 1, 1))
     missing = (first > ROWS) | (first + 3 <= ROWS)
-    print_row("three rows", summary(pyroimpute.load(file).log_prob(truth, missing, 100, seed=0)))
+    imputer = pyroimpute.load(file)
+    for name, candidates in {"as drawn, with the critic": None, "the flow alone": 1}.items():
+        print_row(
+            name, summary(imputer.log_prob(truth, missing, 100, seed=0, candidates=candidates))
+        )
 
 
 {"quadrants": quadrants, "band": band}[sys.argv[1]](*sys.argv[2:])

@@ -22,6 +22,7 @@ from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
 )
 @click.option("--draws", type=click.IntRange(min=2), default=10, help="For rmse and energy.")
 @click.option("--particles", type=COUNT, default=100, help="Importance samples for nll.")
+@options.candidates
 @click.option("--seed", type=SEED, default=0, help="For the items, holes and draws.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def evaluate(
@@ -33,6 +34,7 @@ def evaluate(
     items: int,
     draws: int,
     particles: int,
+    candidates: int | None,
     seed: int,
     as_json: bool,
 ) -> None:
@@ -47,7 +49,13 @@ def evaluate(
         say(f"The model was trained on {data}, so these scores flatter it. Use held-out data.")
     holes = read_mask(mask, invert_mask) if mask else None
     scores = pyroimpute.evaluate(
-        imputer, dataset.masked(), holes, draws=draws, particles=particles, seed=seed
+        imputer,
+        dataset.masked(),
+        holes,
+        draws=draws,
+        particles=particles,
+        seed=seed,
+        candidates=candidates,
     )
     if as_json:
         click.echo(json.dumps(scores))

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 @click.option("--draws", type=COUNT, default=1, help="Completions for each image.")
 @click.option("--best-guess", is_flag=True, help="Write the mean completion, not a random draw.")
 @click.option("--seed", type=SEED, help="Makes the draws repeatable.")
+@options.candidates
 @click.option("--sheet", type=PATH, help="Also write one picture of the input beside its draws.")
 @click.option("--overwrite", is_flag=True, help="Let an output replace an input.")
 def impute(
@@ -46,6 +47,7 @@ def impute(
     draws: int,
     best_guess: bool,
     seed: int | None,
+    candidates: int | None,
     sheet: Path | None,
     overwrite: bool,
 ) -> None:
@@ -78,9 +80,11 @@ def impute(
             # The first image keeps the seed itself, and so draws as it does in Python.
             own_seed = derived_seed(seed, index) if index and seed is not None else seed
             arrays = (
-                [imputer.best_guess(*holed.arrays)]
+                [imputer.best_guess(*holed.arrays, candidates=candidates)]
                 if best_guess
-                else imputer.impute(*holed.arrays, draws=draws, seed=own_seed)
+                else imputer.impute(
+                    *holed.arrays, draws=draws, seed=own_seed, candidates=candidates
+                )
             )
         except InputError as error:
             if not image.is_dir():

@@ -30,7 +30,7 @@ def info(model: str, as_json: bool) -> None:
     ]
     if two:
         flow = f"{','.join(two.flow)}, {two.flow_depth} times" if two.flow else "none"
-        rows += [("flow", flow), ("preset", two.preset)]
+        rows += [("flow", flow), ("preset", two.preset), ("candidates", str(two.candidates))]
     for record in loaded.history:
         run = (
             f"{record.steps:,} steps in {record.seconds / 60:.1f} min ({record.hardware}) "

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from pyroimpute.recipe import MAX_CANDIDATES
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
 EXISTING = click.Path(exists=True, path_type=Path)
@@ -34,4 +36,9 @@ data_dir = click.option(
     help="Where downloads are kept.  [default: $PYROIMPUTE_DATA, or ~/.cache/pyroimpute]",
 )
 kind = click.option("--kind", type=click.Choice(["image"]), help="What a three-axis array holds.")
+candidates = click.option(
+    "--candidates",
+    type=click.IntRange(1, MAX_CANDIDATES),
+    help="Latents that each draw is chosen from; 1 is the flow alone.  [default: the model's]",
+)
 invert_mask = click.option("--invert-mask", is_flag=True, help="Black is missing, not white.")

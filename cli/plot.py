@@ -79,6 +79,7 @@ def latent(
 @plot.command()
 @_shared("draws.png", needs_image=True)
 @click.option("--draws", "count", type=click.IntRange(1, 1024), default=64, help="For each model.")
+@options.candidates
 @click.option("--seed", type=SEED, default=0, help="For the draws.")
 def draws(
     models: Sequence[str],
@@ -87,6 +88,7 @@ def draws(
     invert_mask: bool,
     out: Path,
     count: int,
+    candidates: int | None,
     seed: int,
 ) -> None:
     """A partial image beside each model's draws for it, as the model sees them."""
@@ -95,7 +97,7 @@ def draws(
     from pyroimpute.files.holed import read_holed
 
     x, missing = read_holed(image, mask, invert_mask).arrays
-    plots.save_figure(plots.plot_draws(_load(models), x, missing, count, seed), out)
+    plots.save_figure(plots.plot_draws(_load(models), x, missing, count, seed, candidates), out)
     say(f"Wrote {out}.")
 
 

@@ -79,7 +79,7 @@ def train_full(**given: Any) -> None:
 @_shared("model.safetensors", None, None)
 @_stage_two
 def train_partial(**given: Any) -> None:
-    """Train stage two, the flow, over a frozen stage one."""
+    """Train stage two, the flow, and then its critic, over a frozen stage one."""
     _run(given)
 
 

@@ -60,6 +60,8 @@ def new_model(pixels: Pixels, run: Run, latent_dim: int | None, members: int) ->
 def add_stage_two(model: Model, run: Run, flow: str | Sequence[str] | None, preset: str) -> None:
     preset = recipe.choose("preset", preset, recipe.PRESETS)
     settings = replace(RECIPES[run.size].partial, flow=recipe.flow_layers(flow), preset=preset)
+    if preset == "paper" or not settings.flow:  # the paper's model, and its baseline
+        settings = replace(settings, critic_hidden=0, candidates=1)
     with seeded(run.seed, STAGES.index("partial")):
         model.add_stage_two(settings)
 
@@ -71,7 +73,7 @@ def train(model: Model, pixels: Pixels, run: Run) -> None:
             f"Stage one was trained on {model.schema}, but this data has items of shape "
             f"{tuple(pixels.values.shape[1:])}."
         )
-    paces = {"full": RECIPES[run.size].full_pace, "partial": RECIPES[run.size].partial_pace}
+    paces = RECIPES[run.size].paces
     shares = sum(paces[name].time_share for name, _ in _untrained(model))
     if run.resume_file:
         run.resume_file.restore_model(model, _fingerprint(model, pixels))
@@ -108,7 +110,7 @@ def _train_stage(
 
     stage = getattr(model, name)[member].requires_grad_(True).train()
     seed = derived_seed(run.seed, STAGES.index(name), member)
-    source = ShuffledItems(pixels, pace.batch_size, seed, holes if name == "partial" else None)
+    source = ShuffledItems(pixels, pace.batch_size, seed, None if name == "full" else holes)
     trainer = Trainer(stage, source, budget, pace.peak_rate, seed)
     if run.resume_file:
         run.resume_file.restore_trainer(trainer)

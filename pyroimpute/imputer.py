@@ -14,12 +14,13 @@ from pyroimpute.checkpoint import load_model, save_model
 from pyroimpute.devices import choose_device
 from pyroimpute.errors import InputError, ModelFileError
 from pyroimpute.files.datasets import lasting_name, read_dataset
+from pyroimpute.member import Member
 from pyroimpute.model import Model
 from pyroimpute.predictive import Predictive
 from pyroimpute.randomness import private_generator
-from pyroimpute.recipe import whole_number
+from pyroimpute.recipe import MAX_CANDIDATES, PartialSettings, whole_number
 from pyroimpute.schema.images import training_pixels
-from pyroimpute.stages import PartialStage
+from pyroimpute.stages import CriticStage, PartialStage
 from pyroimpute.training.budget import Budget
 
 
@@ -48,28 +49,35 @@ class Imputer:
 
     @torch.no_grad()
     def impute(
-        self, x: Any, missing: Any = None, *, draws: int | None = None, seed: int | None = None
+        self,
+        x: Any,
+        missing: Any = None,
+        *,
+        draws: int | None = None,
+        seed: int | None = None,
+        candidates: int | None = None,
     ) -> Any:
         """One random completion shaped like `x`, or with `draws` that many, (draws, *x.shape).
 
-        With a seed, torch's own random state is neither used nor changed.
+        With a seed, torch's own random state is neither used nor changed. The critic chooses each
+        draw from `candidates` latents: by default the model's number, and 1 is the flow alone.
         """
         count = 1 if draws is None else whole_number("draws", draws)
         pixels = self.schema.read(x, missing, any_size=True)
         framing = self.schema.frame(pixels)
         batch = framing.batch.to(self.device)
-        drawn = inference.draw(self.members, batch, count, self._generator(seed))
+        drawn = inference.draw(self.samplers(candidates), batch, count, self._generator(seed))
         completions = pixels.values.new_empty((count, *pixels.values.shape))
         for completion, values in zip(completions, drawn.cpu(), strict=True):
             completion.copy_(pixels.filled(framing.restore(values)))
         return pixels.like_input(completions[0] if draws is None else completions)
 
     @torch.no_grad()
-    def best_guess(self, x: Any, missing: Any = None) -> Any:
+    def best_guess(self, x: Any, missing: Any = None, *, candidates: int | None = None) -> Any:
         """The mean completion, shaped like `x`: least squared error, but blurred where unsure."""
         pixels = self.schema.read(x, missing, any_size=True)
         framing = self.schema.frame(pixels)
-        mean = inference.mean(self.members, framing.batch.to(self.device))
+        mean = inference.mean(self.samplers(candidates), framing.batch.to(self.device))
         return pixels.like_input(pixels.filled(framing.restore(mean.cpu())))
 
     def posterior(self, x: Any, missing: Any = None, *, member: int = 0) -> TransformedDistribution:
@@ -79,15 +87,21 @@ class Imputer:
         framing = self.schema.frame(self.schema.read(x, missing, any_size=True))
         return self.members[member].encode(framing.batch.to(self.device)).posterior
 
-    def predictive(self, x: Any, missing: Any = None, *, particles: int = 100) -> Predictive:
-        """A Pyro distribution over completions of `x`, in its units, with batch shape (n,)."""
+    def predictive(
+        self, x: Any, missing: Any = None, *, particles: int = 100, candidates: int | None = 1
+    ) -> Predictive:
+        """A Pyro distribution over completions of `x`, in its units, with batch shape (n,).
+
+        By default it is the flow's, which has `rsample`. With `candidates=None` it is the very
+        distribution that `impute` draws from.
+        """
         pixels = self.schema.read(x, missing)
         observed = pixels.values if pixels.values.is_floating_point() else pixels.values.float()
         observed = observed.masked_fill(pixels.missing, 0)
         if pixels.user_shape[-3:] != self.schema.shape or len(pixels.user_shape) == 3:
             observed = observed.squeeze(1)  # grey images that came without a channel axis
         return Predictive(
-            self.members,
+            self.samplers(candidates),
             pixels[:].to(self.device),
             observed.to(self.device),
             pixels.white,
@@ -96,19 +110,36 @@ class Imputer:
 
     @torch.no_grad()
     def log_prob(
-        self, truth: Any, missing: Any, particles: int = 100, *, seed: int | None = None
+        self,
+        truth: Any,
+        missing: Any,
+        particles: int = 100,
+        *,
+        seed: int | None = None,
+        candidates: int | None = 1,
     ) -> Any:
         """(n,): an importance-sampled lower bound on log p(missing part | the rest), in nats.
 
-        A NaN in `truth` is neither scored nor seen.
+        A NaN in `truth` is neither scored nor seen. `candidates` is as for `predictive`.
         """
         pixels = self.schema.read(truth)
         batch, particles = (
             pixels.hiding(missing).to(self.device),
             whole_number("particles", particles),
         )
-        bound = inference.log_likelihood(self.members, batch, particles, self._generator(seed))
+        bound = inference.log_likelihood(
+            self.samplers(candidates), batch, particles, self._generator(seed)
+        )
         return bound.cpu().numpy() if pixels.user_device is None else bound.to(pixels.user_device)
+
+    def samplers(self, candidates: int | None = None) -> list[Member]:
+        """The members as `inference` takes them. Without a critic there is nothing to choose by."""
+        if candidates is None:
+            candidates = cast(PartialSettings, self.model.partial_settings).candidates
+        if whole_number("candidates", candidates, MAX_CANDIDATES) == 1 or not self.model.critic:
+            return [Member(stage) for stage in self.members]
+        critics = cast(list[CriticStage], self.model.critic)
+        return [Member(critic.partial, critic.network, candidates) for critic in critics]
 
     def _generator(self, seed: int | None) -> Generator | None:
         return None if seed is None else private_generator(seed, device=self.device)

@@ -7,14 +7,14 @@ import torch
 from torch import Generator, Tensor
 
 from pyroimpute.batch import Batch
+from pyroimpute.member import Member
 from pyroimpute.randomness import private_generator
-from pyroimpute.stages import PartialStage
 from pyroimpute.stages.partial import Encoding
 from pyroimpute.stages.sites import scored_cells
 
 CELLS_AT_ONCE = 128 * 28 * 28
 LATENTS_AT_ONCE = 2048
-MEAN_LATENTS = 64
+MEAN_LATENTS, MEAN_LOT = 64, 8
 
 
 def _items_at_once(batch: Batch) -> int:
@@ -25,22 +25,20 @@ def _pieces(batch: Batch) -> list[Batch]:
     return batch.split(_items_at_once(batch))
 
 
-def _decoded(
-    member: PartialStage, encoding: Encoding, latents: Tensor, batch: Batch
-) -> Iterator[Tensor]:
-    """The decoder's output for latents (count, n, latent_dim), a few of the count at a time."""
-    for some in latents.split(max(1, _items_at_once(batch) // len(batch))):
-        yield member.decoder(some, encoding.skips)
-
-
-def _counts(total: int, batch: Batch) -> list[int]:
-    """`total` latents for each item, in lots that the flow takes at once."""
-    lot = max(1, LATENTS_AT_ONCE // len(batch))
+def _lots(total: int, width: int) -> list[int]:
+    """`total` rows of `width` latents each, in lots that the flow takes at once."""
+    lot = max(1, LATENTS_AT_ONCE // width)
     return [min(lot, total - start) for start in range(0, total, lot)]
 
 
+def _decoded(member: Member, encoding: Encoding, latents: Tensor, piece: Batch) -> Iterator[Tensor]:
+    """The decoder's output for latents (count, n, latent_dim), a few of the count at a time."""
+    for some in latents.split(max(1, _items_at_once(piece) // len(piece))):
+        yield member.stage.decoder(some, encoding.skips)
+
+
 def draw(
-    members: Sequence[PartialStage], batch: Batch, count: int, generator: Generator | None
+    members: Sequence[Member], batch: Batch, count: int, generator: Generator | None
 ) -> Tensor:
     """(count, n, *item) completions. Members take turns, each drawing for all the items."""
     values = batch.values.new_empty((count, *batch.values.shape))
@@ -54,41 +52,36 @@ def draw(
     return values
 
 
-def _draw_piece(
-    member: PartialStage, piece: Batch, count: int, generator: Generator | None
-) -> Tensor:
-    encoding = member.encode(piece)
+def _draw_piece(member: Member, piece: Batch, count: int, generator: Generator | None) -> Tensor:
+    encoding = member.stage.encode(piece)
     drawn = [
-        member.likelihood.draw(output, generator)
-        for lot in _counts(count, piece)
-        for output in _decoded(member, encoding, encoding.draw(lot, generator), piece)
+        member.stage.likelihood.draw(output, generator)
+        for lot in _lots(count, len(piece) * member.candidates)
+        for output in _decoded(member, encoding, member.latents(encoding, lot, generator), piece)
     ]
     return torch.where(piece.seen, piece.values, torch.cat(drawn))
 
 
-def mean(members: Sequence[PartialStage], batch: Batch) -> Tensor:
-    """(n, *item): the mean over fixed latents, so the same item always has the same mean."""
-    shape = (MEAN_LATENTS // 2, 1, members[0].full.latent_dim)
-    noise = torch.randn(shape, generator=private_generator(0)).to(batch.values)
-    noise = torch.cat([noise, -noise])
+def mean(members: Sequence[Member], batch: Batch) -> Tensor:
+    """(n, *item): a mean over fixed random numbers, so an item's is the same in any batch."""
 
     def piece_mean(piece: Batch) -> Tensor:
-        total = torch.zeros_like(piece.values)
+        total, generator = torch.zeros_like(piece.values), private_generator(0, device=device)
         for member in members:
-            encoding = member.encode(piece)
-            for output in _decoded(member, encoding, encoding.push(noise), piece):
-                total = total + member.likelihood.distribution(output).mean.sum(0)
+            encoding = member.stage.encode(piece)
+            for _ in range(MEAN_LATENTS // MEAN_LOT):
+                latents = member.latents(encoding, MEAN_LOT, generator, shared=True)
+                for output in _decoded(member, encoding, latents, piece):
+                    total = total + member.stage.likelihood.distribution(output).mean.sum(0)
         return total / (len(members) * MEAN_LATENTS)
 
+    device = batch.values.device
     means = torch.cat([batch.values[:0], *map(piece_mean, _pieces(batch))])
     return torch.where(batch.seen, batch.values, means)
 
 
 def log_likelihood(
-    members: Sequence[PartialStage],
-    batch: Batch,
-    particles: int,
-    generator: Generator | None = None,
+    members: Sequence[Member], batch: Batch, particles: int, generator: Generator | None = None
 ) -> Tensor:
     """(n,): an estimate of log p(hidden | seen) whose expectation is a lower bound.
 
@@ -96,18 +89,18 @@ def log_likelihood(
     p(hidden | z, seen) q(z | seen) / p(z | x). One particle gives the ELBO; more tighten it.
     """
 
-    def log_weights(member: PartialStage, piece: Batch) -> Iterator[Tensor]:
-        encoding, proposal = member.encode(piece), member.full.posterior(piece.values)
-        for lot in _counts(particles, piece):
+    def log_weights(member: Member, piece: Batch) -> Iterator[Tensor]:
+        stage = member.stage
+        encoding, proposal = stage.encode(piece), stage.full.posterior(piece.values)
+        for lot in _lots(particles, len(piece)):
             noise = proposal.mean.new_empty((lot, *proposal.shape())).normal_(generator=generator)
             latents = proposal.mean + proposal.stddev * noise
             fits = [
-                scored_cells(member.likelihood, output, piece.hidden).log_prob(piece.values)
+                scored_cells(stage.likelihood, output, piece.hidden).log_prob(piece.values)
                 for output in _decoded(member, encoding, latents, piece)
             ]
-            yield (
-                torch.cat(fits) + encoding.posterior.log_prob(latents) - proposal.log_prob(latents)
-            )
+            prior = member.log_density(encoding, latents, generator)
+            yield torch.cat(fits) + prior - proposal.log_prob(latents)
 
     sums = [
         torch.cat([lot for member in members for lot in log_weights(member, piece)]).logsumexp(0)

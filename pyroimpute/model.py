@@ -7,10 +7,11 @@ from torch import nn
 
 from pyroimpute.flows import Flow
 from pyroimpute.likelihoods import Binary, GreyCrossEntropy
+from pyroimpute.networks.critic import Critic
 from pyroimpute.networks.grid import FullGridEncoder, GridDecoder, PartialGridEncoder
 from pyroimpute.recipe import FullSettings, PartialSettings
 from pyroimpute.schema.images import ImageSchema
-from pyroimpute.stages import FullStage, PartialStage
+from pyroimpute.stages import CriticStage, FullStage, PartialStage
 from pyroimpute.stages.objective import OBJECTIVES
 
 
@@ -32,7 +33,7 @@ class Record:
 
 
 class Model(nn.Module):
-    """A member is one stage one and the stage two over it. `partial` is empty until it is added."""
+    """A member is a stage one, the stage two over it once that is added, and perhaps a critic."""
 
     def __init__(self, schema: ImageSchema, settings: FullSettings, members: int) -> None:
         super().__init__()
@@ -40,7 +41,7 @@ class Model(nn.Module):
         self.partial_settings: PartialSettings | None = None
         self.history: list[Record] = []
         self.full = nn.ModuleList(self._full_stage() for _ in range(members))
-        self.partial = nn.ModuleList()
+        self.partial, self.critic = nn.ModuleList(), nn.ModuleList()
 
     def _full_stage(self) -> FullStage:
         settings = self.full_settings
@@ -54,7 +55,7 @@ class Model(nn.Module):
         )
 
     def add_stage_two(self, settings: PartialSettings) -> None:
-        """Give every member an untrained stage two, in place of any that it had."""
+        """Give every member an untrained stage two and critic, in place of any that it had."""
         latent_dim, context_dim = self.full_settings.latent_dim, settings.context_dim
         sizes = (self.schema.shape, latent_dim, settings.networks)
         self.partial_settings = settings
@@ -74,4 +75,11 @@ class Model(nn.Module):
                 OBJECTIVES[settings.preset],
             )
             for full in self.full
+        )
+        self.critic = nn.ModuleList(
+            CriticStage(
+                cast(PartialStage, partial), Critic(latent_dim, context_dim, settings.critic_hidden)
+            )
+            for partial in self.partial
+            if settings.critic_hidden
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyroimpute import inference
 from pyroimpute.batch import Batch
-from pyroimpute.stages import PartialStage
+from pyroimpute.member import Member
 
 NO_SHAPE = torch.Size()
 
@@ -25,7 +25,7 @@ class Predictive(TorchDistribution):
 
     def __init__(
         self,
-        members: Sequence[PartialStage],
+        members: Sequence[Member],
         batch: Batch,
         observed: Tensor,
         unit: float,
@@ -34,7 +34,7 @@ class Predictive(TorchDistribution):
         super().__init__(observed.shape[:1], observed.shape[1:], validate_args=False)
         self.members, self.batch, self.unit, self.particles = members, batch, unit, particles
         self.observed, self.seen = observed, batch.seen.reshape(observed.shape)
-        self.has_rsample = members[0].likelihood.continuous
+        self.has_rsample = members[0].stage.likelihood.continuous and members[0].critic is None
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
@@ -50,7 +50,9 @@ class Predictive(TorchDistribution):
 
     def rsample(self, sample_shape: Sequence[int] = NO_SHAPE) -> Tensor:
         if not self.has_rsample:
-            raise NotImplementedError("Black and white pixels have no rsample. Use sample.")
+            raise NotImplementedError(
+                "Neither black and white pixels nor a critic's choice have rsample."
+            )
         return self._draw(torch.Size(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -10,9 +10,10 @@ from pyroimpute.errors import InputError
 
 FLOW_LAYERS = ("planar", "iaf")
 PRESETS = ("default", "paper")
-STAGE_TITLES = {"full": "stage one", "partial": "stage two"}
+STAGE_TITLES = {"full": "stage one", "partial": "stage two", "critic": "critic"}
 MAX_LATENT_DIM = 128
 MAX_MEMBERS = 64
+MAX_CANDIDATES = 256
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,14 @@ class FullSettings:
 
 @dataclass(frozen=True)
 class PartialSettings:
-    """All that it takes to build stage two."""
+    """All that it takes to build stage two and its critic."""
 
     networks: GridSize
     context_dim: int
     flow_depth: int
     flow_hidden: int
+    critic_hidden: int = 0  # 0 is no critic
+    candidates: int = 1  # that the critic chooses each draw from, unless the user says
     flow: Sequence[str] = FLOW_LAYERS
     preset: str = "default"
 
@@ -53,31 +56,48 @@ class Pace:
     steps: int  # when no budget is given
     batch_size: int
     peak_rate: float
-    time_share: float  # of a budget in minutes for both stages
+    time_share: float  # of a budget in minutes for all the stages
 
 
 @dataclass(frozen=True)
 class Recipe:
     full: FullSettings
-    full_pace: Pace
     partial: PartialSettings
-    partial_pace: Pace
+    paces: dict[str, Pace]
 
 
 RECIPES = {
     "small": Recipe(
         FullSettings(GridSize(16, 128, (0, 1, 1), (0, 1, 1)), latent_dim=16, kl_weight=0.6),
-        Pace(steps=900, batch_size=128, peak_rate=1e-2, time_share=0.25),
-        PartialSettings(GridSize(16, 160, (1, 2, 1), (0, 0, 0)), 96, flow_depth=2, flow_hidden=96),
-        Pace(steps=1400, batch_size=128, peak_rate=1e-2, time_share=0.75),
+        PartialSettings(
+            GridSize(16, 160, (1, 2, 1), (0, 1, 0)),
+            context_dim=96,
+            flow_depth=2,
+            flow_hidden=96,
+            critic_hidden=96,
+            candidates=8,
+        ),
+        {
+            "full": Pace(steps=800, batch_size=128, peak_rate=1e-2, time_share=0.22),
+            "partial": Pace(steps=1200, batch_size=128, peak_rate=1e-2, time_share=0.64),
+            "critic": Pace(steps=700, batch_size=128, peak_rate=1e-2, time_share=0.14),
+        },
     ),
     "large": Recipe(
         FullSettings(GridSize(24, 192, (0, 1, 1), (0, 1, 1)), latent_dim=20, kl_weight=0.6),
-        Pace(steps=3500, batch_size=128, peak_rate=6e-3, time_share=0.1),
         PartialSettings(
-            GridSize(32, 224, (1, 2, 2), (0, 1, 0)), 128, flow_depth=4, flow_hidden=128
+            GridSize(32, 224, (1, 2, 2), (0, 1, 0)),
+            context_dim=128,
+            flow_depth=4,
+            flow_hidden=128,
+            critic_hidden=160,
+            candidates=16,
         ),
-        Pace(steps=10_000, batch_size=160, peak_rate=4e-3, time_share=0.9),
+        {
+            "full": Pace(steps=3500, batch_size=128, peak_rate=6e-3, time_share=0.1),
+            "partial": Pace(steps=9000, batch_size=160, peak_rate=4e-3, time_share=0.8),
+            "critic": Pace(steps=3000, batch_size=128, peak_rate=6e-3, time_share=0.1),
+        },
     ),
 }
 

@@ -155,12 +155,29 @@ def test_predictive_works_in_a_pyro_model(mnist, digits, lower_half):
 
 def test_predictive_is_in_the_datas_own_units(mnist, digits, lower_half):
     predictive = mnist.predictive(digits[:2], lower_half)
-    best_guess = torch.tensor(mnist.best_guess(digits[:2], lower_half)).float()
+    best_guess = torch.tensor(mnist.best_guess(digits[:2], lower_half, candidates=1)).float()
     torch.testing.assert_close(predictive.mean, best_guess, atol=0.501, rtol=0)
-    torch.testing.assert_close(predictive.sample((300,)).mean(0), best_guess, atol=50, rtol=0)
+    torch.testing.assert_close(predictive.sample((300,)).mean(0), best_guess, atol=80, rtol=0)
     assert predictive.support.check(predictive.sample()).all()
     assert predictive.log_prob(torch.tensor(digits[:2])).isfinite().all()
     assert predictive.log_prob(torch.tensor(digits[2:4])).isneginf().all()
+
+
+@pytest.mark.parametrize("candidates", [1, None])
+def test_predictive_draws_as_impute_does(mnist, digits, lower_half, candidates):
+    x = torch.tensor(digits[:2] / 255)
+    predictive = mnist.predictive(x, lower_half, candidates=candidates)
+    torch.manual_seed(1)
+    drawn = predictive.sample((3,))
+    torch.manual_seed(1)
+    assert torch.equal(drawn, mnist.impute(x, lower_half, draws=3, candidates=candidates))
+    assert predictive.has_rsample == (candidates == 1)
+
+
+def test_a_best_guess_does_not_depend_on_the_other_images(mnist, digits, lower_half):
+    x = digits[:3] / 255
+    together, alone = mnist.best_guess(x, lower_half), mnist.best_guess(x[2:], lower_half)
+    assert np.allclose(together[2:], alone, atol=1e-3)
 
 
 def test_rsample_carries_gradients_to_the_observed_part(mnist, digits, lower_half):

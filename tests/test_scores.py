@@ -24,7 +24,7 @@ def test_the_mean_fill_baseline_is_the_cells_spread(two_members, blobs):
 def test_evaluate_agrees_with_log_prob(run, mnist, digits, lower_half, examples):
     np.save("digits.npy", digits[:40])
     words = ("evaluate", "--model", "mnist", "--data", "digits.npy", "--particles", 10)
-    scores = json.loads(run(*words, "--mask", examples / "mask.png", "--json"))
+    scores = json.loads(run(*words, "--mask", examples / "mask.png", "--candidates", 1, "--json"))
     below = np.arange(28)[:, None] >= 10
     assert scores["model"]["nll"] == pytest.approx(
         -mnist.log_prob(digits[:40], below, 10).mean(), abs=1

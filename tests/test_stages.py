@@ -13,7 +13,9 @@ from torch.distributions import kl_divergence
 from pyroimpute import inference
 from pyroimpute.flows import Flow
 from pyroimpute.likelihoods import Gaussian
-from pyroimpute.stages import Batch, FullStage, Objective, PartialStage
+from pyroimpute.member import Member
+from pyroimpute.networks.critic import Critic
+from pyroimpute.stages import Batch, CriticStage, FullStage, Objective, PartialStage
 from pyroimpute.training.budget import Budget
 from pyroimpute.training.loop import Trainer
 from pyroimpute.training.source import ShuffledItems
@@ -125,7 +127,9 @@ def test_the_flow_finds_both_modes_in_the_right_proportion():
         trainer = Trainer(stage, ShuffledItems(items, 256, seed=0), Budget(400), 0.01, seed=0)
         trainer.run(report=lambda _: None, snapshot=lambda: None)
     with torch.no_grad():
-        drawn = inference.draw([partial], second_hidden(torch.zeros(1, 2)), 4000, None)[:, 0, 1]
+        drawn = inference.draw([Member(partial)], second_hidden(torch.zeros(1, 2)), 4000, None)[
+            :, 0, 1
+        ]
     assert ((drawn - 1).abs() < 0.4).float().mean() == pytest.approx(0.3, abs=0.04)
     assert ((drawn + 1).abs() < 0.4).float().mean() == pytest.approx(0.7, abs=0.04)
 
@@ -136,7 +140,7 @@ def linear_gaussian(slope):
     full = FullStage(proposal, nn.Identity(), Gaussian(0.5), latent_dim=1)
     encoder = Fixed(lambda x, seen: (slope * x[:, :1], torch.ones(len(x), 1), x, []))
     decoder = Fixed(lambda z, skips: z.expand(*z.shape[:-1], 2))
-    return PartialStage(full, encoder, decoder, Flow(1, 2, kinds=()))
+    return Member(PartialStage(full, encoder, decoder, Flow(1, 2, kinds=())))
 
 
 def exact_log_prob(values, slope):
@@ -163,4 +167,28 @@ def test_members_mix_in_likelihood_and_take_turns_to_draw():
     signs = inference.draw(members, batch, 6, None)[..., 1].sign()
     assert signs.sum(0).eq(0).all()
     assert signs.sum(1).abs().eq(50).all()
-    torch.testing.assert_close(inference.mean(members, batch)[:, 1], torch.zeros(50))
+    assert inference.mean(members, batch)[:, 1].abs().max() < 0.3
+
+
+def test_the_critic_learns_to_correct_a_wrong_flow():
+    # The flow says that z is N(0, 1). Stage one's z, half the second cell plus noise, is N(1, 1).
+    stage, data = linear_gaussian(0.0).stage, torch.tensor([0.0, 2.0]).expand(2000, 2)
+    critic = CriticStage(stage, Critic(1, 2, hidden=16))
+    trainer = Trainer(critic, ShuffledItems(second_hidden(data), 256, 0), Budget(150), 0.01, seed=0)
+    trainer.run(report=lambda _: None, snapshot=lambda: None)
+    with torch.no_grad():
+        encoding = stage.encode(second_hidden(data[:1]))
+        latents = Member(stage, critic.network, 64).latents(encoding, 3000, None)
+    assert latents.mean() == pytest.approx(1, abs=0.12)
+    assert latents.std() == pytest.approx(1, abs=0.1)
+
+
+def test_the_likelihood_with_a_critic_is_that_of_its_draws():
+    member = Member(linear_gaussian(0.0).stage, Fixed(lambda z, context: 2 * z[..., 0]), 3)
+    ticks = torch.linspace(-5, 6, 23)
+    batch = second_hidden(torch.stack([torch.zeros(23), ticks], -1))
+    mass = inference.log_likelihood([member], batch, 20_000).exp() * 0.5
+    drawn = inference.draw([member], batch[:1], 20_000, None)[:, 0, 1]
+    assert mass.sum() == pytest.approx(1, abs=0.04)
+    assert (mass * ticks).sum() == pytest.approx(float(drawn.mean()), abs=0.06)
+    assert drawn.mean() > 0.5

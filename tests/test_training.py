@@ -70,9 +70,10 @@ def test_flow_and_preset_are_kept(run, blobs):
     imputer = pyroimpute.load("model.safetensors")
     assert imputer.posterior(blobs).transforms == []
     assert imputer.members[0].term_weights["base_kl"] == 1
+    assert not imputer.model.critic
 
 
-@pytest.mark.parametrize("update", [2, 4, 6, 8])
+@pytest.mark.parametrize("update", [2, 4, 6, 10, 12])
 def test_ctrl_c_and_resume_end_as_an_unbroken_run_does(run, at_update, update):
     run("train", *TINY, "--out", "unbroken.safetensors")
     at_update(update, ctrl_c)
@@ -81,7 +82,7 @@ def test_ctrl_c_and_resume_end_as_an_unbroken_run_does(run, at_update, update):
     steps = []
     at_update(1, lambda optimiser: steps.append(optimiser.step))
     run("train", "--resume")
-    assert steps == ([] if update == 8 else [update % 4 + 1])
+    assert steps == ([] if update == 12 else [update % 4 + 1])
     resumed, unbroken = load_file("model.safetensors"), load_file("unbroken.safetensors")
     torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
     assert not Path("model.safetensors.resume").exists()
@@ -108,7 +109,7 @@ def test_a_stopped_run_is_protected(run, at_update, blobs):
 
 
 @pytest.mark.filterwarnings("ignore:Encountered NaN")
-@pytest.mark.parametrize("update", [1, 8])
+@pytest.mark.parametrize("update", [1, 8, 12])
 def test_a_non_finite_run_saves_no_model(run, at_update, update):
     at_update(update, lambda optimiser: optimiser.parameters[0].data.fill_(torch.nan))
     assert "non-finite" in run("train", *TINY, fails=True)

@@ -96,14 +96,21 @@ def plot_latent_grids(imputers: Mapping[str, Imputer], side: int = 15) -> Figure
 
 @torch.no_grad()
 def plot_draws(
-    imputers: Mapping[str, Imputer], x: Any, missing: Any = None, draws: int = 64, seed: int = 0
+    imputers: Mapping[str, Imputer],
+    x: Any,
+    missing: Any = None,
+    draws: int = 64,
+    seed: int = 0,
+    candidates: int | None = None,
 ) -> Figure:
     """The paper's figure 3: one partial image, and each model's draws for it."""
     figure, (first, *others) = _panels(1 + len(imputers))
     _show_input(first, _framed(next(iter(imputers.values())), x, missing))
     for axes, (name, imputer) in zip(others, imputers.items(), strict=True):
         batch = _framed(imputer, x, missing)
-        drawn = imputer.impute(batch.values, ~batch.seen, draws=draws, seed=seed)
+        drawn = imputer.impute(
+            batch.values, ~batch.seen, draws=draws, seed=seed, candidates=candidates
+        )
         _show(axes, drawn[:, 0], int(np.ceil(draws**0.5)), name)
     return figure
 

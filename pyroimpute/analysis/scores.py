@@ -37,16 +37,18 @@ def evaluate(
     draws: int = 10,
     particles: int = 100,
     seed: int = 0,
+    candidates: int | None = None,
 ) -> dict[str, Any]:
     """Hide part of `truth` and score the model's fills, beside each cell's mean as the fill.
 
     `missing` says what to hide; by default, holes from the training mixture. `rmse` is that of the
     mean of the draws, over hidden cells, with white as 1. `energy` and `nll`, the bound on
     -log p(hidden | seen) in nats, are means over the items that have a hole. Lower is better.
+    All three are of the distribution that `impute` draws from with these `candidates`.
     """
     if whole_number("draws", draws) < 2:
         raise InputError("The energy score needs at least two draws.")
-    particles = whole_number("particles", particles)
+    particles, members = whole_number("particles", particles), imputer.samplers(candidates)
     pixels = imputer.schema.read(truth)
     if missing is None and len(pixels):
         batch = pixels[:].hide(
@@ -66,7 +68,7 @@ def evaluate(
     for piece in batch.split(ITEMS_AT_ONCE):
         piece = piece.to(imputer.device)
         fills = {
-            "model": inference.draw(imputer.members, piece, draws, generator),
+            "model": inference.draw(members, piece, draws, generator),
             "mean_fill": mean_fill.expand(1, *piece.values.shape),
         }
         hidden_truth = (piece.values * piece.hidden).flatten(1)
@@ -74,7 +76,7 @@ def evaluate(
             fill = (fill * piece.hidden).flatten(2)
             totals[name]["squares"] += float((fill.mean(0) - hidden_truth).square().sum())
             totals[name]["energy"] += float(energy_score(fill, hidden_truth).sum())
-        bounds = inference.log_likelihood(imputer.members, piece, particles, generator)
+        bounds = inference.log_likelihood(members, piece, particles, generator)
         totals["model"]["nll"] -= float(bounds.sum())
     cells = int(batch.hidden.sum())
     scores = {

@@ -21,6 +21,7 @@ class Encoding(NamedTuple):
     """All that stage two takes from the seen part of n items."""
 
     posterior: dist.TransformedDistribution  # q(z | seen), with batch shape (n,)
+    context: Tensor
     skips: Sequence[Tensor]
 
     def push(self, noise: Tensor) -> Tensor:
@@ -76,7 +77,7 @@ class PartialStage(nn.Module):
         if self.objective.literal:
             context, skips = torch.zeros_like(context), ()
         base = dist.Normal(loc, scale).to_event(1)
-        return Encoding(dist.TransformedDistribution(base, self.flow(context)), skips)
+        return Encoding(dist.TransformedDistribution(base, self.flow(context)), context, skips)
 
     def guide(self, batch: Batch) -> Encoding:
         register("partial.encoder", self.encoder)

@@ -1,4 +1,4 @@
-"""The one training loop, for either stage and any kind of data."""
+"""The one training loop, for every stage and any kind of data."""
 
 import copy
 import math
@@ -14,7 +14,7 @@ from torch import nn
 
 from pyroimpute.errors import TrainingError
 from pyroimpute.randomness import seeded
-from pyroimpute.stages import FullStage, PartialStage
+from pyroimpute.stages import CriticStage, FullStage, PartialStage
 from pyroimpute.training.budget import Budget, rate_factor
 from pyroimpute.training.interrupts import deferred_interrupt
 from pyroimpute.training.optimiser import Soap
@@ -43,7 +43,7 @@ class Trainer(nn.Module):
 
     def __init__(
         self,
-        stage: FullStage | PartialStage,
+        stage: FullStage | PartialStage | CriticStage,
         source: BatchSource,
         budget: Budget,
         peak_rate: float,
