@@ -19,16 +19,14 @@ __all__ = [
     "fit",
     "load",
 ]
+_HOMES = {"Imputer": "imputer", "fit": "imputer", "load": "imputer", "evaluate": "analysis.scores"}
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `pyroimpute --help` should not pay.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = (
-        "errors" if name.endswith("Error") else {"evaluate": "analysis.scores"}.get(name, "imputer")
-    )
-    return getattr(import_module(f"{__name__}.{home}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'errors')}"), name)
 
 
 def __dir__() -> list[str]:

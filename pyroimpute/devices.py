@@ -13,3 +13,10 @@ def choose_device(name: str | torch.device) -> torch.device:
     if str(name) not in ("auto", *present):
         raise InputError(f"There is no device {name} here. Use one of: auto, {', '.join(present)}.")
     return torch.device(present[0] if name == "auto" else name)
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return f"CPU, {threads} thread{'s' * (threads > 1)}"

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from pyroimpute import recipe
-from pyroimpute.devices import choose_device
+from pyroimpute.devices import choose_device, describe_device
 from pyroimpute.errors import InputError
 from pyroimpute.holes import mixed_holes
 from pyroimpute.model import Model, Record
@@ -117,8 +117,6 @@ def _train_stage(
     trainer.run(report, partial(run.resume_file.save, model, trainer) if run.resume_file else _skip)
     # Rounding costs no quality, and lets the file hold these very weights at half the size.
     stage.requires_grad_(False).eval().half().float()
-    threads = torch.get_num_threads()
-    on_cpu = f"CPU, {threads} thread{'s' * (threads > 1)}"
     model.history.append(
         Record(
             stage=name,
@@ -129,9 +127,7 @@ def _train_stage(
             seed=int(run.seed),
             steps=trainer.progress.step,
             seconds=round(trainer.progress.seconds, 1),
-            hardware=on_cpu
-            if trainer.device.type == "cpu"
-            else torch.cuda.get_device_name(trainer.device),
+            hardware=describe_device(trainer.device),
             validation={term: round(value, 3) for term, value in trainer.progress.best.items()},
             command=run.command,
         )
@@ -145,10 +141,7 @@ def _skip() -> None:
 def _fingerprint(model: Model, pixels: Pixels) -> str:
     """Stands for what a resumed run must find as it was: the data, and a finished stage one."""
     digest = hashlib.sha256()
-    for tensor in (
-        pixels.values,
-        pixels.missing,
-        *(model.full.parameters() if model.history else ()),
-    ):
+    stage_one = list(model.full.parameters()) if model.history else []
+    for tensor in (pixels.values, pixels.missing, *stage_one):
         digest.update(tensor.detach().contiguous().numpy().data)
     return digest.hexdigest()

@@ -123,12 +123,11 @@ class Imputer:
         A NaN in `truth` is neither scored nor seen. `candidates` is as for `predictive`.
         """
         pixels = self.schema.read(truth)
-        batch, particles = (
+        bound = inference.log_likelihood(
+            self.samplers(candidates),
             pixels.hiding(missing).to(self.device),
             whole_number("particles", particles),
-        )
-        bound = inference.log_likelihood(
-            self.samplers(candidates), batch, particles, self._generator(seed)
+            self._generator(seed),
         )
         return bound.cpu().numpy() if pixels.user_device is None else bound.to(pixels.user_device)
 

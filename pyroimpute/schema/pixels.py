@@ -107,5 +107,5 @@ def _as_mask(missing: Any, shape: tuple[int, ...]) -> Tensor:
         return (mask != 0).expand(shape)
     except RuntimeError:
         raise InputError(
-            f"missing= has shape {tuple(mask.shape)}, which does not fit data of shape {shape}."
+            f"The mask has shape {tuple(mask.shape)}, which does not fit data of shape {shape}."
         ) from None
