@@ -12,8 +12,8 @@ from pyroimpute.randomness import private_generator
 from pyroimpute.stages.partial import Encoding
 from pyroimpute.stages.sites import scored_cells
 
-CELLS_AT_ONCE = 128 * 28 * 28
-LATENTS_AT_ONCE = 2048
+CELLS_AT_ONCE = 256 * 28 * 28
+LATENTS_AT_ONCE = 4096
 MEAN_LATENTS, MEAN_LOT = 64, 8
 
 
