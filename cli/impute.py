@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pyroimpute.errors import InputError
-from pyroimpute.files.writing import check_writable
+from pyroimpute.files.writing import check_output, protect_inputs
 
 from . import options
 from .options import COUNT, EXISTING, PATH, SEED, say
@@ -54,7 +54,7 @@ def impute(
     """Fill the holes in images. Observed pixels come back exactly."""
     from pyroimpute.files import sheet as sheets
     from pyroimpute.files.holed import paired_files, read_holed
-    from pyroimpute.files.images import write_picture
+    from pyroimpute.files.images import WRITABLE, write_picture
 
     if best_guess and draws > 1:
         raise InputError("--best-guess gives one completion. Leave out either it or --draws.")
@@ -62,10 +62,11 @@ def impute(
         raise InputError("--invert-mask needs a --mask.")
     pairs = paired_files(image, mask)
     out, targets = _targets(image, [file for file, _ in pairs], out, draws)
-    extras = [_image_file(sheet)] if sheet else []
+    extras = [check_output(sheet, WRITABLE)] if sheet else []
     if not overwrite:
-        inputs = [file for pair in pairs for file in pair if file]
-        _protect(inputs, [path for paths in targets for path in paths] + extras)
+        inputs = [file for pair in pairs for file in pair]
+        outputs = [path for paths in targets for path in paths] + extras
+        protect_inputs(inputs, outputs, "Choose another name, or add --overwrite.")
 
     from pyroimpute import load
     from pyroimpute.randomness import derived_seed
@@ -118,7 +119,7 @@ def _targets(
             out = (out or Path()) / f"{name}{suffix}"
         if out.suffix.lower() in LOSSY:
             say("JPEG is lossy, so the observed pixels will not be exact. Use .png to keep them.")
-        return out, [[_image_file(out)]]
+        return out, [[check_output(out, WRITABLE)]]
     out = out or Path(name)
     if not out.is_dir() and (out.exists() or out.suffix.lower() in WRITABLE):
         raise InputError(
@@ -126,25 +127,6 @@ def _targets(
             "them all, add --sheet FILE.png."
         )
     return out, [[out / f"{file.stem}-{k}.png" for k in range(1, draws + 1)] for file in files]
-
-
-def _image_file(path: Path) -> Path:
-    from pyroimpute.files.images import WRITABLE
-
-    if path.suffix.lower() not in WRITABLE:
-        raise InputError(f"Cannot tell what to write to {path}. End it in {', '.join(WRITABLE)}.")
-    check_writable(path)
-    return path
-
-
-def _protect(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
-    def identity(path: Path) -> tuple[int, int]:
-        return path.stat().st_dev, path.stat().st_ino
-
-    taken = {identity(path) for path in inputs}
-    for path in outputs:
-        if path.exists() and identity(path) in taken:
-            raise InputError(f"{path} is an input. Choose another name, or add --overwrite.")
 
 
 def _describe(holed: "HoledPicture") -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pyroimpute.errors import InputError
-from pyroimpute.files.writing import check_writable
+from pyroimpute.files.writing import check_output, protect_inputs
 
 from . import options
 from .options import DATA_HELP, EXISTING_FILE, PATH, SEED, say, together
@@ -110,8 +110,5 @@ def _load(models: Sequence[str]) -> "dict[str, Imputer]":
 
 
 def _check_out(out: Path, *inputs: Path | None) -> None:
-    if out.suffix.lower() not in FORMATS:
-        raise InputError(f"Cannot tell what to write to {out}. End it in {', '.join(FORMATS)}.")
-    check_writable(out)
-    if out.exists() and any(path and out.samefile(path) for path in inputs):
-        raise InputError(f"{out} is an input. Choose another --out.")
+    check_output(out, FORMATS)
+    protect_inputs(inputs, [out], "Choose another --out.")

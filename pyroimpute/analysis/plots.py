@@ -31,8 +31,8 @@ def save_figure(figure: Figure, path: Path) -> None:
     write_atomically(path, content.getvalue())
 
 
-def _panels(count: int, height: float = PANEL_INCHES) -> tuple[Figure, list[Axes]]:
-    figure = Figure((PANEL_INCHES * count, height + 0.4), layout="constrained")
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    figure = Figure((PANEL_INCHES * count, PANEL_INCHES + 0.4), layout="constrained")
     return figure, list(figure.subplots(1, count, squeeze=False)[0])
 
 
@@ -60,12 +60,12 @@ def _framed(imputer: Imputer, x: Any, missing: Any) -> Batch:
     return batch.to(imputer.device)
 
 
-def _plane(imputer: Imputer, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+def _plane(latents: Tensor, labels: Tensor | None) -> Tensor:
     """(latent_dim, 2): the axes along which the latents, or their classes' centres, differ most."""
     if latents.shape[1] < 2:
         raise InputError("A plot of the latent space needs a model with two dimensions or more.")
     if latents.shape[1] == 2:
-        return torch.eye(2, device=imputer.device)
+        return torch.eye(2, device=latents.device)
     if labels is not None and len(labels.unique()) > 2:
         latents = torch.stack([latents[labels == label].mean(0) for label in labels.unique()])
     return torch.linalg.eigh(latents.T.cov()).eigenvectors[:, -2:].flip(1)
@@ -130,7 +130,7 @@ def plot_posterior(
         member, items = imputer.members[0], imputer.schema.read(data)[:].to(imputer.device)
         latents = torch.cat([member.full.posterior(some.values).mean for some in items.split(256)])
         classes = None if labels is None else torch.as_tensor(labels, device=imputer.device)
-        plane = _plane(imputer, latents, classes)
+        plane = _plane(latents, classes)
         points = latents @ plane
         reach = 1.1 * float(points.abs().quantile(0.999))
         encoding = member.encode(_framed(imputer, x, missing))

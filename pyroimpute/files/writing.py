@@ -3,6 +3,7 @@
 import os
 import tempfile
 import uuid
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pyroimpute.errors import InputError
@@ -18,6 +19,27 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"Cannot write in {path.parent}: {error.strerror}.") from error
+
+
+def check_output(path: Path, suffixes: Sequence[str]) -> Path:
+    """`path`, if it can be written and its suffix names one of these formats."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot tell what to write to {path}. End it in {', '.join(suffixes)}.")
+    check_writable(path)
+    return path
+
+
+def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path], remedy: str) -> None:
+    """Refuse an output that is one of the inputs, under any name."""
+
+    def identity(path: Path) -> tuple[int, int]:
+        status = path.stat()
+        return status.st_dev, status.st_ino
+
+    taken = {identity(path) for path in inputs if path}
+    for path in outputs:
+        if path.exists() and identity(path) in taken:
+            raise InputError(f"{path} is an input. {remedy}")
 
 
 def holds_something(path: Path) -> bool:

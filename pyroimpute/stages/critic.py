@@ -1,4 +1,4 @@
-"""An addition to the paper: a critic that picks the likeliest of several latents from the flow.
+"""An addition to the paper: a critic that resamples among several latents from the flow.
 
 A flow is continuous, so it leaves some mass between modes, where draws look like nothing real.
 The critic learns log p(z | seen) - log q(z | seen) by telling stage one's z from the flow's. To
