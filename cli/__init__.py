@@ -31,8 +31,9 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, prog_name="pyroimpute")
 def main() -> None:
-    """Draw many plausible completions of a partial image.
+    """Draw many plausible completions of a partial table or image.
 
     \b
-    Try:  pyroimpute impute --image digit.png --mask mask.png --draws 8
+    Try:  pyroimpute impute --table survey.csv --out filled.csv
+          pyroimpute impute --image digit.png --mask mask.png --draws 8
     """

@@ -2,8 +2,11 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
+
+from pyroimpute.schema.overrides import Overrides
 
 from . import options
 from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
@@ -23,6 +26,7 @@ from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
 @click.option("--draws", type=click.IntRange(min=2), default=10, help="For rmse and energy.")
 @click.option("--particles", type=COUNT, default=100, help="Importance samples for nll.")
 @options.candidates
+@options.reading
 @click.option("--seed", type=SEED, default=0, help="For the items, holes and draws.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def evaluate(
@@ -37,6 +41,7 @@ def evaluate(
     candidates: int | None,
     seed: int,
     as_json: bool,
+    **reading: Any,
 ) -> None:
     """Hide part of some data and score the model's fills. Lower is better."""
     import pyroimpute
@@ -44,13 +49,17 @@ def evaluate(
     from pyroimpute.files.images import read_mask
 
     imputer = pyroimpute.load(model)
-    dataset = read_dataset(data, data_dir, test=True).some(items, seed)
+    if imputer.model.schema.kind == "table":
+        options.refuse_options(["mask", "invert_mask"], "is not for tables")
+        truth = _rows(imputer, data, items, seed, options.overrides(reading))
+    else:
+        truth = read_dataset(data, data_dir, test=True).some(items, seed).masked()
     if any(trained_on(record.data, data) for record in imputer.model.history):
         say(f"The model was trained on {data}, so these scores flatter it. Use held-out data.")
     holes = read_mask(mask, invert_mask) if mask else None
     scores = pyroimpute.evaluate(
         imputer,
-        dataset.masked(),
+        truth,
         holes,
         draws=draws,
         particles=particles,
@@ -65,3 +74,17 @@ def evaluate(
     for name, value in scores["model"].items():
         baseline = f"{scores['mean_fill'][name]:12.3f}" if name in scores["mean_fill"] else ""
         click.echo(f"{name:<8}{value:10.3f}{baseline}")
+
+
+def _rows(imputer: Any, data: str, items: int, seed: int, overrides: Overrides) -> Any:
+    """Some rows of a table file or a 2-D array."""
+    from pyroimpute.files.datasets import read_dataset
+    from pyroimpute.files.suffixes import is_table_file
+    from pyroimpute.files.tables import open_table
+    from pyroimpute.schema.rows import Rows
+
+    if not is_table_file(data):
+        return read_dataset(data).some(items, seed).images
+    table = open_table(Path(data).expanduser(), overrides, imputer.schema)
+    some = table.sample.sample(min(items, len(table.sample)), random_state=seed % 2**32)
+    return Rows(imputer.schema, some, None, table.text)

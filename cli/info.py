@@ -24,7 +24,7 @@ def info(model: str, as_json: bool) -> None:
         ("file", f"{path} ({path.stat().st_size / 1e6:.1f} MB, format version {FORMAT_VERSION})"),
         ("data", str(loaded.schema)),
         ("stages", "both" if two else "stage one only: run train-partial to finish the model"),
-        ("members", str(len(loaded.full))),
+        ("members", str(loaded.members)),
         ("parameters", f"{sum(each.numel() for each in loaded.parameters()):,}"),
         ("latent", f"{loaded.full_settings.latent_dim} dimensions"),
     ]
@@ -41,3 +41,5 @@ def info(model: str, as_json: bool) -> None:
         rows += [("", record.command)] if record.command else []
     for name, value in rows:
         click.echo(f"{name:<12}{value}")
+    for line in getattr(loaded.schema, "summary_lines", list)():
+        click.echo(line.encode(errors="replace").decode())

@@ -1,12 +1,17 @@
 """Options and output that several commands share."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from pyroimpute.recipe import MAX_CANDIDATES
+from pyroimpute.errors import InputError
+from pyroimpute.recipe import KINDS, MAX_CANDIDATES
+from pyroimpute.schema.overrides import Overrides
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
@@ -14,7 +19,9 @@ EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 COUNT = click.IntRange(min=1)
 SEED = click.IntRange(min=0)
-DATA_HELP = "mnist-sample, mnist, fashion-mnist, a folder of images or a .npy array."
+DATA_HELP = (
+    "mnist-sample, mnist, fashion-mnist, images, a .npy array, or a CSV, TSV or Parquet table."
+)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -35,10 +42,70 @@ data_dir = click.option(
     type=PATH,
     help="Where downloads are kept.  [default: $PYROIMPUTE_DATA, or ~/.cache/pyroimpute]",
 )
-kind = click.option("--kind", type=click.Choice(["image"]), help="What a three-axis array holds.")
+kind = click.option(
+    "--kind",
+    type=click.Choice(KINDS),
+    help="What an array holds, if its shape could mean two things.",
+)
 candidates = click.option(
     "--candidates",
     type=click.IntRange(1, MAX_CANDIDATES),
     help="Latents that each draw is chosen from; 1 is the flow alone.  [default: the model's]",
 )
 invert_mask = click.option("--invert-mask", is_flag=True, help="Black is missing, not white.")
+device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+budget = together(
+    click.option("--steps", type=COUNT, help="Training steps for each stage."),
+    click.option("--minutes", type=float, help="Time for all the training."),
+)
+
+READING_OPTIONS = ("missing", "day_first")
+COLUMN_OPTIONS = ("categorical", "numeric", "ignore", "bounds")
+reading = together(
+    click.option(
+        "--missing", multiple=True, metavar="TOKEN", help="What a table's holes are written as."
+    ),
+    click.option(
+        "--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024."
+    ),
+)
+columns = together(
+    click.option("--categorical", multiple=True, metavar="A,B", help="Columns that hold labels."),
+    click.option("--numeric", multiple=True, metavar="A,B", help="Columns that hold numbers."),
+    click.option("--ignore", multiple=True, metavar="A,B", help="Columns to pass through."),
+    click.option(
+        "--bounds", multiple=True, metavar="A=LOW:HIGH", help="Limits for a column's draws."
+    ),
+    reading,
+)
+
+
+def overrides(given: dict[str, Any]) -> Overrides:
+    """What the table options among a command's values say."""
+    bounds = {}
+    for entry in given.get("bounds", ()):
+        name, _, limits = entry.rpartition("=")
+        if not name or limits.count(":") != 1:
+            raise InputError(f"--bounds takes COLUMN=LOW:HIGH, as in age=0:120, not {entry!r}.")
+        low, high = limits.split(":")
+        bounds[name] = low or None, high or None
+    lists = (tuple(given.get(name, ())) for name in COLUMN_OPTIONS[:3])
+    return Overrides(*lists, bounds, given["day_first"], tuple(given["missing"]))
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def refuse_options(names: Iterable[str], reason: str) -> None:
+    context = click.get_current_context()
+    for name in names:
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            raise InputError(f"{flag(name)} {reason}.")
+
+
+@contextmanager
+def progress(total: int, label: str, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Gives a function to tell how many more of the `total` are done."""
+    with click.progressbar(length=total, label=label, file=sys.stderr, hidden=not shown) as bar:
+        yield bar.update

@@ -1,8 +1,8 @@
-"""plot latent and plot draws."""
+"""plot latent, plot draws and plot table."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,10 +10,11 @@ from pyroimpute.errors import InputError
 from pyroimpute.files.writing import check_output, protect_inputs
 
 from . import options
+from .impute_table import table_and_imputer
 from .options import DATA_HELP, EXISTING_FILE, PATH, SEED, say, together
 
 if TYPE_CHECKING:
-    from pyroimpute import Imputer
+    from pyroimpute.imputers.grid import GridImputer
 
 FORMATS = (".png", ".pdf", ".svg")
 PLOTTED_ITEMS = 5000
@@ -21,7 +22,7 @@ PLOTTED_ITEMS = 5000
 
 @click.group()
 def plot() -> None:
-    """Draw a model's latent space, or its completions of an image."""
+    """Draw a model's latent space, its completions of an image, or checks on a table."""
 
 
 def _shared(out: str, needs_image: bool) -> options.Decorator:
@@ -58,6 +59,7 @@ def latent(
     if mask and not image:
         raise InputError("--mask needs an --image.")
     from pyroimpute.analysis import plots
+    from pyroimpute.analysis.figures import save_figure
     from pyroimpute.files.datasets import SAMPLE, read_dataset
     from pyroimpute.files.holed import read_holed
 
@@ -72,7 +74,7 @@ def latent(
         figure = plots.plot_posterior(imputers, x, missing, items.masked(), items.labels)
     else:
         figure = plots.plot_latent_grids(imputers)
-    plots.save_figure(figure, out)
+    save_figure(figure, out)
     say(f"Wrote {out}.")
 
 
@@ -94,19 +96,48 @@ def draws(
     """A partial image beside each model's draws for it, as the model sees them."""
     _check_out(out, image, mask)
     from pyroimpute.analysis import plots
+    from pyroimpute.analysis.figures import save_figure
     from pyroimpute.files.holed import read_holed
 
     x, missing = read_holed(image, mask, invert_mask).arrays
-    plots.save_figure(plots.plot_draws(_load(models), x, missing, count, seed, candidates), out)
+    save_figure(plots.plot_draws(_load(models), x, missing, count, seed, candidates), out)
     say(f"Wrote {out}.")
 
 
-def _load(models: Sequence[str]) -> "dict[str, Imputer]":
-    from pyroimpute import load
+@plot.command()
+@click.option(
+    "--table", "path", type=options.EXISTING, required=True, help="A CSV, TSV or Parquet file."
+)
+@click.option("--model", help="A model file.  [default: one fitted on the table]")
+@click.option("--out", type=PATH, default="table.png", help=f"A {', '.join(FORMATS)} file.")
+@click.option(
+    "--draws", "count", type=click.IntRange(1, 100), default=5, help="Shown for each column."
+)
+@click.option("--seed", type=SEED, default=0, help="For the fit and the draws.")
+@options.device
+@options.columns
+@options.budget
+def table(path: Path, out: Path, count: int, **given: Any) -> None:
+    """A table's holes, observed against imputed values, and how well intervals hold the truth."""
+    _check_out(out, path)
+    from pyroimpute.analysis.figures import save_figure
+    from pyroimpute.analysis.table_checks import table_checks
+    from pyroimpute.analysis.table_plots import plot_checks
+
+    source, imputer = table_and_imputer(path, given)
+    checks = table_checks(imputer, source.sample, count, given["seed"], source.text)
+    for level, share in checks.coverage.items():
+        say(f"{level:.0%} intervals held {share:.0%} of {checks.hidden_cells:,} hidden cells.")
+    save_figure(plot_checks(checks), out)
+    say(f"Wrote {out}.")
+
+
+def _load(models: Sequence[str]) -> "dict[str, GridImputer]":
+    from pyroimpute.api import load_grid_imputer
 
     stems = [Path(model).stem for model in models]
     titles = stems if len(set(stems)) == len(stems) else models
-    return {title: load(model) for title, model in zip(titles, models, strict=True)}
+    return {title: load_grid_imputer(model) for title, model in zip(titles, models, strict=True)}
 
 
 def _check_out(out: Path, *inputs: Path | None) -> None:

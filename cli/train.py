@@ -8,11 +8,11 @@ import click
 from click.core import ParameterSource
 
 from pyroimpute.errors import InputError
-from pyroimpute.files.writing import check_writable, holds_something
-from pyroimpute.recipe import MAX_LATENT_DIM, MAX_MEMBERS, PRESETS, RECIPES, flow_layers
+from pyroimpute.files.writing import check_model_output, check_writable
+from pyroimpute.recipe import MAX_LATENT_DIM, MAX_MEMBERS, PRESETS, SIZES, flow_layers
 
 from . import options
-from .options import COUNT, DATA_HELP, PATH, SEED, say, together
+from .options import DATA_HELP, PATH, SEED, say, together
 
 if TYPE_CHECKING:
     from pyroimpute.model import Model
@@ -24,20 +24,19 @@ BUDGET = ("steps", "minutes")
 MAY_CHANGE_ON_RESUME = (*BUDGET, "device", "data", "full")  # the last two are checked by content
 
 
-def _shared(out: str, data: str | None, size: str | None) -> options.Decorator:
+def _shared(out: str, data: str | None) -> options.Decorator:
     as_stage_one = "" if data else "  [default: as for stage one]"
     return together(
         click.option("--data", default=data, help=DATA_HELP + as_stage_one),
         options.kind,
         options.data_dir,
         click.option("--out", type=PATH, default=out, help="The model file to write."),
-        click.option("--steps", type=COUNT, help="Steps for each stage."),
-        click.option("--minutes", type=float, help="Time for the whole command."),
+        options.budget,
         click.option(
             "--size",
-            type=click.Choice(list(RECIPES)),
-            default=size,
-            help="Small networks for minutes of training, large for an hour." + as_stage_one,
+            type=click.Choice(SIZES),
+            help="Of the networks."
+            + (as_stage_one or "  [default: small; for a table, by its rows]"),
         ),
         click.option(
             "--latent-dim",
@@ -45,14 +44,17 @@ def _shared(out: str, data: str | None, size: str | None) -> options.Decorator:
             help="Dimensions of the latent space." + (as_stage_one or "  [default: by --size]"),
         ),
         click.option("--seed", type=SEED, default=0, help="For the weights, order and holes."),
-        click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N."),
+        options.device,
         click.option("--resume", is_flag=True, help="Continue the stopped run for this --out."),
         click.option("--overwrite", is_flag=True, help="Replace a model or a stopped run."),
+        options.columns if data else options.reading,
     )
 
 
 _members = click.option(
-    "--members", type=click.IntRange(1, MAX_MEMBERS), default=1, help="Independent fits to mix."
+    "--members",
+    type=click.IntRange(1, MAX_MEMBERS),
+    help="Fits to mix.  [default: 1; for a table, 5]",
 )
 _stage_two = together(
     click.option("--flow", default="planar,iaf", help="Layers to repeat: planar, iaf, or none."),
@@ -66,7 +68,7 @@ _stage_two = together(
 
 
 @click.command("train-full")
-@_shared("full.safetensors", "mnist-sample", "small")
+@_shared("full.safetensors", "mnist-sample")
 @_members
 def train_full(**given: Any) -> None:
     """Train stage one, a VAE, on full data."""
@@ -76,7 +78,7 @@ def train_full(**given: Any) -> None:
 
 @click.command("train-partial")
 @click.option("--full", default="full.safetensors", help="The file that holds stage one.")
-@_shared("model.safetensors", None, None)
+@_shared("model.safetensors", None)
 @_stage_two
 def train_partial(**given: Any) -> None:
     """Train stage two, the flow, and then its critic, over a frozen stage one."""
@@ -84,7 +86,7 @@ def train_partial(**given: Any) -> None:
 
 
 @click.command()
-@_shared("model.safetensors", "mnist-sample", "small")
+@_shared("model.safetensors", "mnist-sample")
 @_members
 @_stage_two
 def train(**given: Any) -> None:
@@ -102,7 +104,11 @@ def _run(given: dict[str, Any]) -> None:
     from pyroimpute.training.resume import ResumeFile
 
     resume_file = ResumeFile(stopped, resuming=given["resume"] and stopped.exists())
-    chosen = {name: value for name, value in given.items() if name not in PLACES}
+    chosen = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in given.items()
+        if name not in PLACES
+    }
     if resume_file.resuming:
         chosen = _as_resumed(chosen, resume_file)
         say(f"Resuming from {stopped}.")
@@ -119,10 +125,8 @@ def _run(given: dict[str, Any]) -> None:
 
 
 def _check_places(out: Path, stopped: Path, resume: bool, overwrite: bool) -> None:
-    check_writable(out)
+    check_model_output(out, overwrite)
     check_writable(stopped)
-    if holds_something(out) and not overwrite:
-        raise InputError(f"{out} exists. Choose another --out, or add --overwrite to replace it.")
     if stopped.exists() and not (resume or overwrite):
         raise InputError(
             f"{stopped} holds a stopped run. Continue it with --resume, or start afresh with "
@@ -146,7 +150,7 @@ def _as_resumed(chosen: dict[str, Any], resume_file: "ResumeFile") -> dict[str, 
         if value != saved[name] and name not in MAY_CHANGE_ON_RESUME:
             before = "unset" if saved[name] is None else saved[name]
             raise InputError(
-                f"The stopped run had {_flag(name)} {before}, not {value}. "
+                f"The stopped run had {options.flag(name)} {before}, not {value}. "
                 "Leave the option out to resume, or start afresh with --overwrite."
             )
     return saved | (dict.fromkeys(BUDGET) if typed.keys() & BUDGET else {}) | typed
@@ -155,25 +159,24 @@ def _as_resumed(chosen: dict[str, Any], resume_file: "ResumeFile") -> dict[str, 
 def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "ResumeFile") -> "Model":
     from pyroimpute import fitting
     from pyroimpute.checkpoint import load_model
+    from pyroimpute.courses.choosing import course_for
     from pyroimpute.devices import choose_device
-    from pyroimpute.files.datasets import lasting_name, read_dataset
-    from pyroimpute.schema.images import training_pixels
+    from pyroimpute.files.datasets import lasting_name
     from pyroimpute.training.budget import Budget
 
     budget, device = Budget(chosen["steps"], chosen["minutes"]), choose_device(chosen["device"])
     data, size, kind, model = chosen["data"], chosen["size"], chosen["kind"], None
     if "full" in chosen:
         model = load_model(chosen["full"])
-        data, size, kind = data or model.history[0].data, size or model.history[0].size, "image"
+        data, size = data or model.history[0].data, size or model.history[0].size
         if data is None:
             raise InputError(f"{chosen['full']} does not name the data it learnt. Give --data.")
         if chosen["latent_dim"] not in (None, latent_dim := model.full_settings.latent_dim):
             raise InputError(f"Stage one fixed --latent-dim at {latent_dim}. Leave the option out.")
-    dataset = read_dataset(data, data_dir)
-    pixels = training_pixels(dataset.images, dataset.missing, kind)
+    schema = model and model.schema
+    course = course_for(data, None, kind, size, options.overrides(chosen), schema, data_dir)
     run = fitting.Run(
         budget,
-        size,
         chosen["seed"],
         device,
         True,
@@ -181,16 +184,14 @@ def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "Resume
         _command(chosen),
         resume_file,
     )
-    model = model or fitting.new_model(pixels, run, chosen["latent_dim"], chosen["members"])
+    model = model or fitting.new_model(course, run, chosen["latent_dim"], chosen["members"])
     if "flow" in chosen:
-        fitting.add_stage_two(model, run, chosen["flow"], chosen["preset"])
-    say(f"Training on {data} ({len(pixels):,} items; {model.schema}), on the {device}.")
-    fitting.train(model, pixels, run)
+        fitting.add_stage_two(model, course, run, chosen["flow"], chosen["preset"])
+    say(f"Training on {data} ({len(course):,} items; {model.schema}), on the {device}.")
+    for note in course.notes:
+        say(note)
+    fitting.train(model, course, run)
     return model
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def _command(chosen: dict[str, Any]) -> str:
@@ -198,9 +199,10 @@ def _command(chosen: dict[str, Any]) -> str:
     command = click.get_current_context().command
     words = ["pyroimpute", str(command.name)]
     for option in command.params:
-        if (value := chosen.get(str(option.name))) not in (None, option.default):
-            words += [
-                _flag(str(option.name)),
-                f"{value:g}" if isinstance(value, float) else str(value),
-            ]
+        given = chosen.get(str(option.name))
+        for value in given if isinstance(given, list) else [given]:
+            if isinstance(value, bool):
+                words += option.opts if value else option.secondary_opts
+            elif value not in (None, option.default):
+                words += [option.opts[0], f"{value:g}" if isinstance(value, float) else str(value)]
     return shlex.join(words)

@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pyroimpute.analysis.pooling import pool
     from pyroimpute.analysis.scores import evaluate
+    from pyroimpute.api import fit, load
     from pyroimpute.errors import InputError, ModelFileError, PyroimputeError, TrainingError
-    from pyroimpute.imputer import Imputer, fit, load
+    from pyroimpute.imputers.base import Imputer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,8 +20,15 @@ __all__ = [
     "evaluate",
     "fit",
     "load",
+    "pool",
 ]
-_HOMES = {"Imputer": "imputer", "fit": "imputer", "load": "imputer", "evaluate": "analysis.scores"}
+_HOMES = {
+    "Imputer": "imputers.base",
+    "fit": "api",
+    "load": "api",
+    "evaluate": "analysis.scores",
+    "pool": "analysis.pooling",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyroimpute.blueprints import schema_from_settings
 from pyroimpute.errors import InputError, ModelFileError
 from pyroimpute.files.tensors import read_tensors, write_tensors
-from pyroimpute.files.writing import check_writable, holds_something
+from pyroimpute.files.writing import check_model_output
 from pyroimpute.model import Model, Record
-from pyroimpute.recipe import FullSettings, GridSize, PartialSettings
-from pyroimpute.schema.images import ImageSchema
+from pyroimpute.recipe import FullSettings, GridSize, PartialSettings, TableSize
 
 PACKAGED = {"mnist": Path(__file__).parent / "assets" / "mnist.safetensors"}
 
@@ -25,9 +25,9 @@ def model_path(model: str | PathLike[str]) -> Path:
 
 def settings_of(model: Model) -> dict[str, Any]:
     return {
-        "kind": "image",
+        "kind": model.schema.kind,
         "schema": asdict(model.schema),
-        "members": len(model.full),
+        "members": model.members,
         "full": asdict(model.full_settings),
         "partial": model.partial_settings and asdict(model.partial_settings),
         "history": [asdict(record) for record in model.history],
@@ -35,9 +35,7 @@ def settings_of(model: Model) -> dict[str, Any]:
 
 
 def save_model(model: Model, path: Path, overwrite: bool) -> None:
-    check_writable(path)
-    if holds_something(path) and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or ask to overwrite it.")
+    check_model_output(path, overwrite)
     weights = model.state_dict()
     if not _all_finite(weights):
         raise InputError("The model has non-finite weights, so it was not saved.")
@@ -66,9 +64,10 @@ def load_model(source: str | PathLike[str]) -> Model:
 
 def _empty_model(settings: dict[str, Any]) -> Model:
     def with_networks(stage: dict[str, Any]) -> dict[str, Any]:
-        return stage | {"networks": GridSize(**stage["networks"])}
+        size = TableSize if settings["kind"] == "table" else GridSize
+        return stage | {"networks": size(**stage["networks"])}
 
-    schema = ImageSchema(**settings["schema"] | {"shape": tuple(settings["schema"]["shape"])})
+    schema = schema_from_settings(settings["kind"], settings["schema"])
     model = Model(schema, FullSettings(**with_networks(settings["full"])), settings["members"])
     if settings["partial"]:
         model.add_stage_two(PartialSettings(**with_networks(settings["partial"])))

@@ -13,5 +13,16 @@ class ModelFileError(InputError):
     """A file that is not the model that was asked for."""
 
 
+class NothingToLearnError(InputError):
+    """A table with too few rows, or no column that varies."""
+
+
 class TrainingError(PyroimputeError, RuntimeError):
     """Training went wrong, and its result was discarded."""
+
+
+class MissingExtraError(PyroimputeError, ImportError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, feature: str, package: str) -> None:
+        super().__init__(f"{feature} needs {package}. Install it with: pip install {package}")

@@ -1,6 +1,6 @@
-"""The patterns of missing data that stage two trains on, for grids with any number of axes.
+"""The patterns of missing data that stage two trains on: for grids of any rank, and for rows.
 
-A pattern takes a count, the cells' positions (cells, axes) in the unit cube and a generator, and
+A grid's pattern takes a count, the cells' positions (cells, axes) in the unit cube and a generator, and
 returns (count, cells), True where a cell is missing.
 """
 
@@ -81,3 +81,14 @@ def mixed_holes(count: int, grid: Sequence[int], generator: Generator) -> Tensor
         flipped = _uniform(generator, some, 1) < complement
         holes[chosen] = pattern(some, positions, generator) ^ flipped
     return holes.view(count, 1, *grid)
+
+
+def row_holes(missing_shares: Tensor, count: int, generator: Generator) -> Tensor:
+    """(count, columns), True where missing. Columns with more real holes get more practice.
+
+    Most rows lose a few cells. A few lose any share, so that the model can fill any row.
+    """
+    weights = missing_shares + missing_shares.mean() / 4 + 0.01
+    rate, heavy = _uniform(generator, 2, count, 1)
+    usual = ((0.03 + 0.4 * rate) * weights / weights.mean()).clamp(max=0.75)
+    return _uniform(generator, count, len(weights)) < usual.where(heavy > 0.04, 1.2 * rate)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -14,11 +15,11 @@ from pyroimpute.stages.sites import scored_cells
 
 CELLS_AT_ONCE = 256 * 28 * 28
 LATENTS_AT_ONCE = 4096
-MEAN_LATENTS, MEAN_LOT = 64, 8
+MEAN_LOT = 8
 
 
 def _items_at_once(batch: Batch) -> int:
-    return max(1, CELLS_AT_ONCE // math.prod(batch.values.shape[1:]))
+    return min(LATENTS_AT_ONCE, max(1, CELLS_AT_ONCE // math.prod(batch.values.shape[1:])))
 
 
 def _pieces(batch: Batch) -> list[Batch]:
@@ -31,7 +32,7 @@ def _lots(total: int, width: int) -> list[int]:
     return [min(lot, total - start) for start in range(0, total, lot)]
 
 
-def _decoded(member: Member, encoding: Encoding, latents: Tensor, piece: Batch) -> Iterator[Tensor]:
+def _decoded(member: Member, encoding: Encoding, latents: Tensor, piece: Batch) -> Iterator[Any]:
     """The decoder's output for latents (count, n, latent_dim), a few of the count at a time."""
     for some in latents.split(max(1, _items_at_once(piece) // len(piece))):
         yield member.stage.decoder(some, encoding.skips)
@@ -53,29 +54,48 @@ def draw(
 
 
 def _draw_piece(member: Member, piece: Batch, count: int, generator: Generator | None) -> Tensor:
+    if member.rounds == 1:
+        return _draw_cells(member, piece, ~piece.seen, count, generator)
+    # Neighbouring holes go to different rounds, so that the later can agree with the earlier.
+    turns = ((~piece.seen).flatten(1).cumsum(1) - 1).remainder(member.rounds).view_as(piece.seen)
+    turns = turns.masked_fill(piece.seen, -1)
+    values = _draw_cells(member, piece, turns == 0, count, generator)
+    for turn in range(1, member.rounds):
+        items = (turns == turn).flatten(1).any(1).nonzero()[:, 0]
+        if len(items):
+            own = turns[items]
+            for drawn in values:
+                batch = Batch.hiding(drawn[items], own >= turn)
+                drawn[items] = _draw_cells(member, batch, own == turn, 1, generator)[0]
+    return values
+
+
+def _draw_cells(
+    member: Member, piece: Batch, wanted: Tensor, count: int, generator: Generator | None
+) -> Tensor:
     encoding = member.stage.encode(piece)
     drawn = [
-        member.stage.likelihood.draw(output, generator)
+        member.stage.likelihood.draw(output, wanted, generator)
         for lot in _lots(count, len(piece) * member.candidates)
         for output in _decoded(member, encoding, member.latents(encoding, lot, generator), piece)
     ]
-    return torch.where(piece.seen, piece.values, torch.cat(drawn))
+    return torch.where(wanted, torch.cat(drawn), piece.values)
 
 
 def mean(members: Sequence[Member], batch: Batch) -> Tensor:
     """(n, *item): a mean over fixed random numbers, so an item's is the same in any batch."""
 
     def piece_mean(piece: Batch) -> Tensor:
-        total, generator = torch.zeros_like(piece.values), private_generator(0, device=device)
+        total, generator, wanted = 0, private_generator(0, device=device), ~piece.seen
         for member in members:
             encoding = member.stage.encode(piece)
-            for _ in range(MEAN_LATENTS // MEAN_LOT):
-                latents = member.latents(encoding, MEAN_LOT, generator, shared=True)
+            for lot in _lots(member.mean_latents, LATENTS_AT_ONCE // MEAN_LOT):
+                latents = member.latents(encoding, lot, generator, shared=True)
                 for output in _decoded(member, encoding, latents, piece):
-                    total = total + member.stage.likelihood.distribution(output).mean.sum(0)
-        return total / (len(members) * MEAN_LATENTS)
+                    total = total + likelihood.expectation(output, wanted).sum(0)
+        return likelihood.best_guess(total / sum(member.mean_latents for member in members))
 
-    device = batch.values.device
+    device, likelihood = batch.values.device, members[0].stage.likelihood
     means = torch.cat([batch.values[:0], *map(piece_mean, _pieces(batch))])
     return torch.where(batch.seen, batch.values, means)
 

@@ -19,14 +19,21 @@ class Member:
     stage: PartialStage
     critic: nn.Module | None = None
     candidates: int = 1
+    rounds: int = 1
+    mean_latents: int = 64
 
     def latents(
         self, encoding: Encoding, count: int, generator: Generator | None, shared: bool = False
     ) -> Tensor:
-        """(count, n, latent_dim). With `shared`, all the items use the same random numbers."""
+        """(count, n, latent_dim). With `shared`, all the items use the same random numbers.
+
+        Those come in opposite pairs, which steadies a mean.
+        """
         items, latent_dim = encoding.posterior.shape()
         shape = (self.candidates, count, 1 if shared else items)
         noise = encoding.context.new_empty((*shape, latent_dim)).normal_(generator=generator)
+        if shared:
+            noise[:, 1::2] = -noise[:, : count - 1 : 2]
         latents = encoding.push(noise)
         if self.critic is None:
             return latents[0]

@@ -5,12 +5,10 @@ from typing import cast
 
 from torch import nn
 
+from pyroimpute.blueprints import Schema, blueprint_for
 from pyroimpute.flows import Flow
-from pyroimpute.likelihoods import Binary, GreyCrossEntropy
 from pyroimpute.networks.critic import Critic
-from pyroimpute.networks.grid import FullGridEncoder, GridDecoder, PartialGridEncoder
 from pyroimpute.recipe import FullSettings, PartialSettings
-from pyroimpute.schema.images import ImageSchema
 from pyroimpute.stages import CriticStage, FullStage, PartialStage
 from pyroimpute.stages.objective import OBJECTIVES
 
@@ -20,7 +18,7 @@ class Record:
     """One finished training run, of one stage of one member."""
 
     stage: str
-    member: int
+    member: int | None  # None is all of them
     data: str | None  # its name or path, where it had one
     items: int
     size: str
@@ -35,21 +33,22 @@ class Record:
 class Model(nn.Module):
     """A member is a stage one, the stage two over it once that is added, and perhaps a critic."""
 
-    def __init__(self, schema: ImageSchema, settings: FullSettings, members: int) -> None:
+    def __init__(self, schema: Schema, settings: FullSettings, members: int) -> None:
         super().__init__()
-        self.schema, self.full_settings = schema, settings
+        self.schema, self.full_settings, self.members = schema, settings, members
+        self.blueprint = blueprint_for(schema, settings)
         self.partial_settings: PartialSettings | None = None
         self.history: list[Record] = []
-        self.full = nn.ModuleList(self._full_stage() for _ in range(members))
+        self.full = nn.ModuleList(
+            self._full_stage() for _ in range(1 if settings.shared else members)
+        )
         self.partial, self.critic = nn.ModuleList(), nn.ModuleList()
 
     def _full_stage(self) -> FullStage:
         settings = self.full_settings
-        sizes = (self.schema.shape, settings.latent_dim, settings.networks)
         return FullStage(
-            FullGridEncoder(*sizes),
-            GridDecoder(*sizes),
-            Binary() if self.schema.binary else GreyCrossEntropy(),
+            *self.blueprint.full_networks(settings),
+            self.blueprint.likelihood,
             settings.latent_dim,
             settings.kl_weight,
         )
@@ -57,14 +56,12 @@ class Model(nn.Module):
     def add_stage_two(self, settings: PartialSettings) -> None:
         """Give every member an untrained stage two and critic, in place of any that it had."""
         latent_dim, context_dim = self.full_settings.latent_dim, settings.context_dim
-        sizes = (self.schema.shape, latent_dim, settings.networks)
         self.partial_settings = settings
         self.history = [record for record in self.history if record.stage == "full"]
         self.partial = nn.ModuleList(
             PartialStage(
-                cast(FullStage, full),
-                PartialGridEncoder(*sizes, context_dim),
-                GridDecoder(*sizes),
+                cast(FullStage, self.full[member % len(self.full)]),
+                *self.blueprint.partial_networks(settings, latent_dim),
                 Flow(
                     latent_dim,
                     context_dim,
@@ -74,7 +71,7 @@ class Model(nn.Module):
                 ),
                 OBJECTIVES[settings.preset],
             )
-            for full in self.full
+            for member in range(self.members)
         )
         self.critic = nn.ModuleList(
             CriticStage(

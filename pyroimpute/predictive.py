@@ -1,11 +1,11 @@
 """The distribution over completed data."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import torch
 from pyro.distributions import TorchDistribution, constraints
-from torch import Tensor
+from torch import Generator, Tensor
 
 from pyroimpute import inference
 from pyroimpute.batch import Batch
@@ -14,35 +14,50 @@ from pyroimpute.member import Member
 NO_SHAPE = torch.Size()
 
 
-class Predictive(TorchDistribution):
-    """Completions of n items, with one item as the event and its observed part fixed.
+class Units(Protocol):
+    """Between events (n, *event) in the data's own units, NaN where unknown, and `Batch`es."""
 
-    `observed` is the items in the user's own shape and units, (n, *event), and `batch` the same
-    items as the members see them: divided by `unit`.
-    """
+    @property
+    def support(self) -> constraints.Constraint:
+        """Of one cell."""
+
+    def usual_holes(self, events: Tensor, generator: Generator) -> Tensor:
+        """Holes like those of training, shaped like the events."""
+
+    def spreads(self, events: Tensor) -> Tensor:
+        """The unit in which to measure each cell's error, or 0 where the cell is a label."""
+
+    def hiding(self, events: Tensor, holes: Tensor) -> Batch:
+        """The events, with their known cells hidden where `holes` is True."""
+
+    def completed(self, events: Tensor, values: Tensor, means: bool = False) -> Tensor:
+        """The events, with their holes taken from the networks' draws or means."""
+
+    def log_slopes(self, events: Tensor, hidden: Tensor) -> Tensor | float:
+        """(n,): what brings the networks' likelihood of the hidden cells to these units."""
+
+
+class Predictive(TorchDistribution):
+    """Completions of n items, with one item as the event and its observed part fixed."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(
-        self,
-        members: Sequence[Member],
-        batch: Batch,
-        observed: Tensor,
-        unit: float,
-        particles: int,
+        self, members: Sequence[Member], observed: Tensor, units: Units, particles: int
     ) -> None:
         super().__init__(observed.shape[:1], observed.shape[1:], validate_args=False)
-        self.members, self.batch, self.unit, self.particles = members, batch, unit, particles
-        self.observed, self.seen = observed, batch.seen.reshape(observed.shape)
+        self.members, self.observed, self.units = members, observed, units
+        self.particles, self.batch = particles, units.hiding(observed, observed.isnan())
         self.has_rsample = members[0].stage.likelihood.continuous and members[0].critic is None
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
-        return constraints.independent(constraints.interval(0, self.unit), len(self.event_shape))
+        return constraints.independent(self.units.support, len(self.event_shape))
 
     @property
     def mean(self) -> Tensor:
-        return self._completed(inference.mean(self.members, self.batch), NO_SHAPE)
+        """For a label, the most likely one."""
+        return self.units.completed(self.observed, inference.mean(self.members, self.batch), True)
 
     def sample(self, sample_shape: Sequence[int] = NO_SHAPE) -> Tensor:
         with torch.no_grad():
@@ -51,7 +66,8 @@ class Predictive(TorchDistribution):
     def rsample(self, sample_shape: Sequence[int] = NO_SHAPE) -> Tensor:
         if not self.has_rsample:
             raise NotImplementedError(
-                "Neither black and white pixels nor a critic's choice have rsample."
+                "Draws that involve a choice have no rsample: black and white pixels, a table's "
+                "cells, tokens, and a critic's candidates."
             )
         return self._draw(torch.Size(sample_shape))
 
@@ -61,22 +77,18 @@ class Predictive(TorchDistribution):
         A NaN in `value` is summed out. A value that differs from the observed part has -inf.
         """
         value = torch.as_tensor(value, device=self.observed.device).to(self.observed.dtype)
-        shape = torch.broadcast_shapes(value.shape, self.observed.shape)
-        value = value.expand(shape)
-        differs = self.seen & ((value - self.observed).abs() > 1e-4 * self.unit)
-        hidden = ~self.seen & ~value.isnan()
-        values = torch.where(self.seen, self.observed, value.nan_to_num()) / self.unit
-        items = (-1, *self.batch.values.shape[1:])
-        cells = (values.to(self.batch.values), self.seen.expand(shape), hidden)
-        batch = Batch(*(each.reshape(items) for each in cells))
+        value, observed = torch.broadcast_tensors(value, self.observed)
+        holes, items = observed.isnan(), (-1, *self.event_shape)
+        differs = (value - observed).abs() > 1e-4 + 1e-6 * observed.abs()
+        whole = value.where(holes, observed).reshape(items)
+        batch = self.units.hiding(whole, holes.reshape(items))
         bound = inference.log_likelihood(self.members, batch, self.particles)
+        bound = bound + self.units.log_slopes(whole, batch.hidden)
         differs = differs.flatten(-len(self.event_shape)).any(-1)
         return bound.view(differs.shape).masked_fill(differs, -torch.inf)
 
     def _draw(self, sample_shape: torch.Size) -> Tensor:
         values = inference.draw(self.members, self.batch, sample_shape.numel(), None)
-        return self._completed(values, sample_shape)
-
-    def _completed(self, values: Tensor, sample_shape: torch.Size) -> Tensor:
-        values = values.reshape(sample_shape + self.observed.shape) * self.unit
-        return torch.where(self.seen, self.observed, values.to(self.observed.dtype))
+        observed = self.observed.expand(len(values), *self.observed.shape).flatten(0, 1)
+        completed = self.units.completed(observed, values.flatten(0, 1))
+        return completed.reshape(sample_shape + self.observed.shape)

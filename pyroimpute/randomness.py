@@ -19,6 +19,14 @@ def derived_seed(seed: int, *path: int) -> int:
     return int(np.random.SeedSequence(int(seed), spawn_key=path).generate_state(1)[0])
 
 
+def some_seed(seed: int | None) -> int:
+    """The seed, checked; or without one, a seed from torch's own random state."""
+    if seed is None:
+        return int(torch.randint(2**62, ()))
+    derived_seed(seed)
+    return int(seed)
+
+
 def private_generator(seed: int, *path: int, device: torch.device = CPU) -> torch.Generator:
     return torch.Generator(device).manual_seed(derived_seed(seed, *path))
 

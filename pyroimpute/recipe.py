@@ -9,8 +9,15 @@ from typing import Any
 from pyroimpute.errors import InputError
 
 FLOW_LAYERS = ("planar", "iaf")
+SIZES = ("small", "large")
+KINDS = ("image", "table")
 PRESETS = ("default", "paper")
-STAGE_TITLES = {"full": "stage one", "partial": "stage two", "critic": "critic"}
+STAGE_TITLES = {
+    "full": "stage one",
+    "partial": "stage two",
+    "critic": "critic",
+    "members": "members",
+}
 MAX_LATENT_DIM = 128
 MAX_MEMBERS = 64
 MAX_CANDIDATES = 256
@@ -27,19 +34,28 @@ class GridSize:
 
 
 @dataclass(frozen=True)
+class TableSize:
+    hidden: int
+    encoder_blocks: int
+    decoder_blocks: int
+    components: int  # Gaussians in each number's mixture
+
+
+@dataclass(frozen=True)
 class FullSettings:
     """All that it takes to build stage one."""
 
-    networks: GridSize
+    networks: GridSize | TableSize
     latent_dim: int
     kl_weight: float
+    shared: bool = False  # one stage one serves all the members
 
 
 @dataclass(frozen=True)
 class PartialSettings:
     """All that it takes to build stage two and its critic."""
 
-    networks: GridSize
+    networks: GridSize | TableSize
     context_dim: int
     flow_depth: int
     flow_hidden: int
@@ -47,6 +63,8 @@ class PartialSettings:
     candidates: int = 1  # that the critic chooses each draw from, unless the user says
     flow: Sequence[str] = FLOW_LAYERS
     preset: str = "default"
+    rounds: int = 1  # of drawing; each round's cells count as seen in the next
+    mean_latents: int = 64  # that a member's best guess averages over
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,9 @@ class Pace:
     batch_size: int
     peak_rate: float
     time_share: float  # of a budget in minutes for all the stages
+    # Weights that validate within this of the best count as no worse, and the last such are kept.
+    # Training stops when they go on validating worse. None keeps the best, and never stops early.
+    tolerance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +85,7 @@ class Recipe:
     full: FullSettings
     partial: PartialSettings
     paces: dict[str, Pace]
+    members: int = 1
 
 
 RECIPES = {
@@ -100,6 +122,41 @@ RECIPES = {
         },
     ),
 }
+
+
+LARGE_TABLE = 2500  # rows
+SAMPLED_ROWS, SAMPLED_CELLS = 250_000, 4_000_000
+
+
+def sampled_rows(rows: int, columns: int) -> int:
+    """How many of a table's rows, chosen at random, it is fitted on."""
+    return min(rows, SAMPLED_ROWS, SAMPLED_CELLS // max(1, columns))
+
+
+def table_recipe(size: str, rows: int, columns: int) -> Recipe:
+    """A small table's members are fitted apart. A large one's are short fine-tunes of one fit."""
+    tolerance = 0.02 * columns
+    if size == "small":
+        networks, latent_dim = TableSize(48, 1, 1, components=3), 2
+        paces = {
+            "full": Pace(60, 256, 2e-2, 0.05),
+            "partial": Pace(min(500, 40 + 2 * rows), 128, 1e-2, 0.95, tolerance),
+        }
+    else:
+        networks, latent_dim = TableSize(128, 1, 1, components=4), 4
+        paces = {
+            "full": Pace(100, 256, 1e-2, 0.05),
+            "partial": Pace(min(4000, 400 + rows // 10), 512, 6e-3, 0.8, tolerance),
+            "members": Pace(50, 256, 1e-3, 0.15, tolerance),
+        }
+    return Recipe(
+        FullSettings(networks, latent_dim, kl_weight=1.0, shared=True),
+        PartialSettings(
+            networks, networks.hidden, flow_depth=1, flow_hidden=16, rounds=3, mean_latents=4
+        ),
+        paces,
+        members=5,
+    )
 
 
 def choose(name: str, value: Any, choices: Sequence[str]) -> str:

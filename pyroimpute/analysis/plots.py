@@ -1,8 +1,6 @@
 """Pictures of what a model has learnt: its latent space, its draws and its posterior."""
 
-import io
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,19 +14,12 @@ from torch import Tensor
 from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError
 from pyroimpute.files.sheet import HOLE_COLOUR
-from pyroimpute.files.writing import write_atomically
-from pyroimpute.imputer import Imputer
+from pyroimpute.imputers.grid import GridImputer
 from pyroimpute.randomness import private_generator
 from pyroimpute.stages.partial import Encoding
 
 PANEL_INCHES = 4.0
 DENSITY_TICKS, DENSITY_DRAWS = 200, 20_000
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    content = io.BytesIO()
-    figure.savefig(content, format=path.suffix[1:].lower(), dpi=110)
-    write_atomically(path, content.getvalue())
 
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
@@ -53,8 +44,8 @@ def _show_input(axes: Axes, batch: Batch) -> None:
     _show(axes, torch.where(batch.seen[:1, :1].cpu(), shown.cpu(), colour), 1, "input")
 
 
-def _framed(imputer: Imputer, x: Any, missing: Any) -> Batch:
-    batch = imputer.schema.frame(imputer.schema.read(x, missing, any_size=True)).batch
+def _framed(imputer: GridImputer, x: Any, missing: Any) -> Batch:
+    batch = imputer.as_batch(x, missing)
     if len(batch) != 1:
         raise InputError(f"This plot is of one image, not {len(batch)}.")
     return batch.to(imputer.device)
@@ -72,7 +63,7 @@ def _plane(latents: Tensor, labels: Tensor | None) -> Tensor:
 
 
 @torch.no_grad()
-def plot_latent_grids(imputers: Mapping[str, Imputer], side: int = 15) -> Figure:
+def plot_latent_grids(imputers: Mapping[str, GridImputer], side: int = 15) -> Figure:
     """The paper's figure 2: a decoded grid for the first model's stage one, and each stage two.
 
     The grid is of equal-probability cells of the prior, or for stage two of the flow's base with
@@ -96,7 +87,7 @@ def plot_latent_grids(imputers: Mapping[str, Imputer], side: int = 15) -> Figure
 
 @torch.no_grad()
 def plot_draws(
-    imputers: Mapping[str, Imputer],
+    imputers: Mapping[str, GridImputer],
     x: Any,
     missing: Any = None,
     draws: int = 64,
@@ -117,7 +108,7 @@ def plot_draws(
 
 @torch.no_grad()
 def plot_posterior(
-    imputers: Mapping[str, Imputer], x: Any, missing: Any, data: Any, labels: Any = None
+    imputers: Mapping[str, GridImputer], x: Any, missing: Any, data: Any, labels: Any = None
 ) -> Figure:
     """Each model's posterior for one partial image, over where stage one puts `data`.
 

@@ -1,31 +1,33 @@
 """How well a model fills holes whose truth is known."""
 
-from collections import defaultdict
+from collections import Counter
+from itertools import combinations
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyroimpute import inference
-from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError
-from pyroimpute.holes import mixed_holes
-from pyroimpute.imputer import Imputer
+from pyroimpute.imputers.base import Imputer
 from pyroimpute.randomness import private_generator
 from pyroimpute.recipe import whole_number
 
 ITEMS_AT_ONCE = 256
 
 
-def energy_score(draws: Tensor, truth: Tensor) -> Tensor:
+def energy_score(draws: Tensor, truth: Tensor, labels: Tensor | None = None) -> Tensor:
     """(n,) from draws (m, n, cells) and truth (n, cells): E|X - truth| - E|X - X'| / 2.
 
     It is a proper score, so blur and lack of variety both cost. It is unbiased for any m above 1.
+    Cells that `labels` marks are 1 apart if they differ at all.
     """
-    count, by_item = len(draws), draws.transpose(0, 1)
-    between = torch.cdist(by_item, by_item, compute_mode="donot_use_mm_for_euclid_dist")
-    spread = between.sum((1, 2)) / max(1, count * (count - 1))
-    return (draws - truth).norm(dim=-1).mean(0) - spread / 2
+
+    def distance(a: Tensor, b: Tensor) -> Tensor:
+        return (a - b if labels is None else (a - b).where(~labels, a != b)).norm(dim=-1)
+
+    between = [distance(*pair) for pair in combinations(draws, 2)]
+    return distance(draws, truth).mean(0) - sum(between) / max(1, 2 * len(between))
 
 
 @torch.no_grad()
@@ -41,55 +43,70 @@ def evaluate(
 ) -> dict[str, Any]:
     """Hide part of `truth` and score the model's fills, beside each cell's mean as the fill.
 
-    `missing` says what to hide; by default, holes from the training mixture. `rmse` is that of the
-    mean of the draws, over hidden cells, with white as 1. `energy` and `nll`, the bound on
-    -log p(hidden | seen) in nats, are means over the items that have a hole. Lower is better.
-    All three are of the distribution that `impute` draws from with these `candidates`.
+    `missing` says what to hide; by default, holes like those of training. `rmse` is that of the
+    mean of the draws over hidden numbers, with white or a column's standard deviation as 1.
+    `label_error` is the share of hidden labels whose commonest draw is wrong. `energy` and `nll`,
+    the bound on -log p(hidden | seen) in nats, are means over the items that have a hole.
     """
     if whole_number("draws", draws) < 2:
         raise InputError("The energy score needs at least two draws.")
     particles, members = whole_number("particles", particles), imputer.samplers(candidates)
-    pixels = imputer.schema.read(truth)
-    if missing is None and len(pixels):
-        batch = pixels[:].hide(
-            mixed_holes(len(pixels), imputer.schema.shape[1:], private_generator(seed, 0))
-        )
+    events, units = imputer.in_units(truth, None)
+    if missing is None and len(events):
+        holes = units.usual_holes(events, private_generator(seed, 0))
     else:
-        batch = pixels.hiding(False if missing is None else missing)
-    if not batch.hidden.any():
+        holes = imputer.in_units(truth, missing)[0].isnan()
+    if not (hidden := holes & ~events.isnan()).any():
         raise InputError("No known value is hidden, so there is nothing to score.")
-    mean_fill = _cell_means(batch).to(imputer.device)
-    batch = batch[batch.hidden.flatten(1).any(1)]
+    spreads = units.spreads(events).expand(events.shape[1:]).flatten()
+    labels, baseline = spreads == 0, _usual_values(events.flatten(1), spreads == 0)
+    events, hidden = (each[hidden.flatten(1).any(1)] for each in (events, hidden))
     generator = private_generator(seed, 1, device=imputer.device)
-    totals: dict[str, dict[str, float]] = {
-        "model": defaultdict(float),
-        "mean_fill": defaultdict(float),
-    }
-    for piece in batch.split(ITEMS_AT_ONCE):
-        piece = piece.to(imputer.device)
+    totals: dict[str, Counter[str]] = {"model": Counter(), "mean_fill": Counter()}
+    for some, scored in zip(events.split(ITEMS_AT_ONCE), hidden.split(ITEMS_AT_ONCE), strict=True):
+        batch, holed = (
+            units.hiding(some, scored).to(imputer.device),
+            some.masked_fill(scored, torch.nan),
+        )
+        drawn = inference.draw(members, batch, draws, generator).cpu()
         fills = {
-            "model": inference.draw(members, piece, draws, generator),
-            "mean_fill": mean_fill.expand(1, *piece.values.shape),
+            "model": torch.stack([units.completed(holed, each) for each in drawn]).flatten(2),
+            "mean_fill": baseline.expand(1, len(some), -1),
         }
-        hidden_truth = (piece.values * piece.hidden).flatten(1)
         for name, fill in fills.items():
-            fill = (fill * piece.hidden).flatten(2)
-            totals[name]["squares"] += float((fill.mean(0) - hidden_truth).square().sum())
-            totals[name]["energy"] += float(energy_score(fill, hidden_truth).sum())
-        bounds = inference.log_likelihood(members, piece, particles, generator)
-        totals["model"]["nll"] -= float(bounds.sum())
-    cells = int(batch.hidden.sum())
+            fill, true = (
+                (each / spreads.where(~labels, 1)).where(scored.flatten(1), 0)
+                for each in (fill, some.flatten(1))
+            )
+            wrong = fill[..., labels].mode(0).values != true[:, labels] if labels.any() else labels
+            sums = {
+                "rmse": (fill.mean(0) - true)[:, ~labels].square().sum(),
+                "label_error": wrong.sum(),
+                "energy": energy_score(fill, true, labels if labels.any() else None).sum(),
+            }
+            totals[name].update({score: float(total) for score, total in sums.items()})
+        bounds = inference.log_likelihood(members, batch, particles, generator)
+        totals["model"].update(nll=-float((bounds + units.log_slopes(some, batch.hidden)).sum()))
+    by_cell = hidden.flatten(1).sum(0)
+    counts = {"rmse": int(by_cell[~labels].sum()), "label_error": int(by_cell[labels].sum())}
     scores = {
-        name: {"rmse": (sums.pop("squares") / cells) ** 0.5}
-        | {score: total / len(batch) for score, total in sums.items()}
+        name: {
+            score: (total / count) ** (0.5 if score == "rmse" else 1)
+            for score, total in sums.items()
+            if (count := counts.get(score, len(events)))
+        }
         for name, sums in totals.items()
     }
-    return {"items": len(batch), "hidden_share": cells / batch.hidden.numel(), **scores}
+    return {"items": len(events), "hidden_share": float(hidden.float().mean()), **scores}
 
 
-def _cell_means(batch: Batch) -> Tensor:
-    """Each cell's mean over the items whose truth is known there.
+def _usual_values(events: Tensor, labels: Tensor) -> Tensor:
+    """Each cell's mean, or commonest label, over the items whose truth is known there.
 
     Hidden values count, which flatters the baseline, but one mask for all leaves it no others.
     """
-    return (batch.values * batch.known).sum(0) / batch.known.sum(0).clamp(min=1)
+    usual = events.nanmean(0)
+    for cell in labels.nonzero()[:, 0]:
+        known = events[:, cell][~events[:, cell].isnan()]
+        usual[cell] = known.mode().values if len(known) else 0
+    return usual

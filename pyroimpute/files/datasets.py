@@ -52,7 +52,7 @@ def read_dataset(data: str, data_dir: Path | None = None, test: bool = False) ->
             raise InputError(f"Cannot read {path} as an array of numbers: {error}") from error
     raise InputError(
         f"{'Cannot use' if path.exists() else 'There is no'} {data}. The data must be "
-        f"{', '.join(NAMES)}, a folder of images or a .npy array of images."
+        f"{', '.join(NAMES)}, a folder of images, a .npy array, or a CSV, TSV or Parquet table."
     )
 
 

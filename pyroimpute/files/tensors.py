@@ -20,7 +20,7 @@ def write_tensors(path: Path, form: str, tensors: dict[str, Tensor], settings: A
         "format_version": str(FORMAT_VERSION),
         "settings": json.dumps(settings),
     }
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 

@@ -1,10 +1,13 @@
 """Writing that never leaves half a file."""
 
 import os
+import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from pyroimpute.errors import InputError
 
@@ -29,6 +32,14 @@ def check_output(path: Path, suffixes: Sequence[str]) -> Path:
     return path
 
 
+def check_model_output(path: Path, overwrite: bool) -> None:
+    check_writable(path)
+    if path.is_file() and path.stat().st_size and not overwrite:
+        raise InputError(
+            f"{path} exists. Choose another name, or replace it with --overwrite (overwrite=True)."
+        )
+
+
 def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path], remedy: str) -> None:
     """Refuse an output that is one of the inputs, under any name."""
 
@@ -42,22 +53,26 @@ def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path], remed
             raise InputError(f"{path} is an input. {remedy}")
 
 
-def holds_something(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0
-
-
 def write_atomically(path: Path, content: bytes) -> None:
-    """Whenever this is stopped, `path` is the earlier file or the whole new one."""
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Whenever writing to this is stopped, `path` is the earlier file or the whole new one."""
     if path.exists() and not path.is_file():
         raise InputError(f"Cannot write {path}: it is not an ordinary file.")
     temporary = path.with_name(f".pyroimpute-{uuid.uuid4().hex}.part")
     try:
         with temporary.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, temporary)  # a private file stays private
         temporary.replace(path)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         temporary.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 # The layer is invertible while w·û > -1. This much room survives rounding in float32.
 MARGIN = 0.02
 NEWTON_STEPS = 14
+CONVERGED = 1e-3  # the error is then about its square, and a last step squares it again
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -46,7 +47,10 @@ class InvertiblePlanar(ConditionedPlanar):
             near, far = target.abs() / (1 + slope), target.abs() - slope
             a = target.sign() * torch.where(slope > 0, near.maximum(far), near.minimum(far))
             for _ in range(NEWTON_STEPS):
-                a = _newton_step(a, slope, target)
+                before, a = a, _newton_step(a, slope, target)
+                # Asking a GPU whether it has converged costs more than going on.
+                if a.is_cpu and not ((a - before).abs() > CONVERGED).any():
+                    break
         # At the root, one more step moves nothing and carries the exact implicit gradient.
         return y - self.direction * _newton_step(a, slope, target).tanh()
 

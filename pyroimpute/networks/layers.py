@@ -60,6 +60,19 @@ def dense_block(width: int) -> Residual:
     )
 
 
+class GatedBlock(nn.Module):
+    """A residual block whose units multiply, so that it learns interactions readily."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate, self.signal = nn.Linear(width, width), nn.Linear(width, width)
+        self.mix = zeroed(nn.Linear(width, width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        normal = F.layer_norm(features, features.shape[-1:])
+        return features + self.mix(F.silu(self.gate(normal)) * self.signal(normal))
+
+
 def grid_block(axes: int, channels: int) -> Residual:
     first, second = (Convolution(axes, channels, channels) for _ in range(2))
     return Residual(nn.SiLU(), first, nn.SiLU(), zeroed(second))
@@ -72,5 +85,9 @@ class GaussianHead(nn.Linear):
         super().__init__(width, 2 * latent_dim)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        loc, scale = super().forward(features).chunk(2, -1)
-        return loc, F.softplus(scale) + MIN_SCALE
+        return location_and_scale(super().forward(features))
+
+
+def location_and_scale(output: Tensor) -> tuple[Tensor, Tensor]:
+    loc, scale = output.chunk(2, -1)
+    return loc, F.softplus(scale) + MIN_SCALE

@@ -1,7 +1,7 @@
 """What a model records about its training images, and checks on new ones."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ SURVEY_ITEMS = 4096  # looked at together, which bounds the memory used
 def training_pixels(data: Any, missing: Any, kind: str | None) -> Pixels:
     """The images in `data`, if it holds images that can be learnt from."""
     shape = tuple(as_tensor(data, "The data").shape)
-    if kind not in (None, "image"):
-        raise InputError(f'Unknown kind of data {kind!r}: only "image" is supported.')
     if len(shape) == 3 and kind is None:
         raise InputError(
             f"Data of shape {shape} could be grey images or signals with {shape[1]} channels. "
@@ -47,6 +45,7 @@ def check_training_size(height: int, width: int) -> None:
 
 @dataclass(frozen=True)
 class ImageSchema:
+    kind: ClassVar[str] = "image"
     shape: tuple[int, ...]  # channels, height, width
     binary: bool  # every training pixel was black or white
     background: float | None  # the plain shade round all the training images, if there was one

@@ -1,13 +1,16 @@
 """Arrays and tensors of images, in whatever dtype the user has."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
+from torch.distributions import constraints
 
 from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError
+from pyroimpute.holes import mixed_holes
 
 UNSIGNED = (torch.uint8, torch.uint16, torch.uint32)
 ROUNDING = 1e-5  # how far outside [0, 1] arithmetic may have pushed a float
@@ -61,10 +64,6 @@ class Pixels:
         values = torch.where(missing, 0.0, self.values[items].float() / self.white)
         return Batch(values, ~missing, torch.zeros_like(missing))
 
-    def hiding(self, missing: Any) -> Batch:
-        """All the images, with the known cells that `missing` marks hidden."""
-        return self[:].hide(_as_mask(missing, self.user_shape).reshape(self.values.shape))
-
     def filled(self, intensities: Tensor) -> Tensor:
         """The user's own values, with the holes taken from intensities of the same shape."""
         if not self.values.is_floating_point():
@@ -109,3 +108,33 @@ def _as_mask(missing: Any, shape: tuple[int, ...]) -> Tensor:
         raise InputError(
             f"The mask has shape {tuple(mask.shape)}, which does not fit data of shape {shape}."
         ) from None
+
+
+@dataclass(frozen=True)
+class PixelUnits:
+    """Pixels from 0 to `white`. Likelihoods are of intensities, whatever the white."""
+
+    shape: tuple[int, ...]
+    white: int
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.interval(0, self.white)
+
+    def usual_holes(self, events: Tensor, generator: Generator) -> Tensor:
+        holes = mixed_holes(len(events), self.shape[1:], generator)
+        return holes.expand(-1, *self.shape).reshape(events.shape)
+
+    def spreads(self, events: Tensor) -> Tensor:
+        return events.new_tensor(self.white)
+
+    def hiding(self, events: Tensor, holes: Tensor) -> Batch:
+        known = ~events.isnan()
+        cells = events.nan_to_num().float() / self.white, known & ~holes, known & holes
+        return Batch(*(each.reshape(-1, *self.shape) for each in cells))
+
+    def completed(self, events: Tensor, values: Tensor, means: bool = False) -> Tensor:
+        return events.where(~events.isnan(), values.reshape(events.shape).to(events) * self.white)
+
+    def log_slopes(self, events: Tensor, hidden: Tensor) -> float:
+        return 0.0

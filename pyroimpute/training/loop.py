@@ -15,15 +15,20 @@ from torch import nn
 from pyroimpute.errors import TrainingError
 from pyroimpute.randomness import seeded
 from pyroimpute.stages import CriticStage, FullStage, PartialStage
+from pyroimpute.stages.sites import without_param_store
 from pyroimpute.training.budget import Budget, rate_factor
 from pyroimpute.training.interrupts import deferred_interrupt
 from pyroimpute.training.optimiser import Soap
 from pyroimpute.training.source import BatchSource
+from pyroimpute.training.stacking import is_stack
 
 SNAPSHOT_SECONDS = 30
 REPORT_SECONDS = 15
 VALIDATIONS = 10
-MIN_STEPS_BETWEEN_VALIDATIONS = 50
+MIN_STEPS_BETWEEN_VALIDATIONS = 50  # unless they may stop training
+PATIENCE = 2
+
+Stage = FullStage | PartialStage | CriticStage
 
 
 @dataclass
@@ -32,26 +37,32 @@ class Progress:
     seconds: float = 0.0
     validated_step: int = 0
     validated_share: float = 0.0
-    best: dict[str, float] = field(default_factory=dict)  # the validation loss and its terms
+    best: dict[str, float] = field(default_factory=dict)  # the kept weights' loss, and its terms
+    lowest: float | None = None
+    worse: int = 0  # validations in a row whose weights were not kept
 
 
 class Trainer(nn.Module):
     """Trains a stage, and leaves it with the weights that validated best.
 
-    With the stage's own weights, `state_dict()` and `progress` are all that it takes to go on.
+    `tolerance` is as in `Pace`. `state_dict()` and `progress` are all that it takes to go on.
     """
 
     def __init__(
         self,
-        stage: FullStage | PartialStage | CriticStage,
+        stage: Stage,
         source: BatchSource,
         budget: Budget,
         peak_rate: float,
         seed: int,
+        tolerance: float | None = None,
     ) -> None:
         super().__init__()
-        self.optimiser = Soap(stage.parameters())
-        self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=stage.loss)
+        self.optimiser = Soap(stage.parameters(), stacked=is_stack(stage))
+        self.weights, self.tolerance = nn.ParameterList(self.optimiser.parameters), tolerance
+        # An ELBO object differentiates only what is in the param store, which is not used here.
+        loss = getattr(stage.loss, "differentiable_loss", stage.loss)
+        self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=loss)
         self.terms, self.term_weights = stage.terms, stage.term_weights
         self.source, self.budget, self.peak_rate, self.seed = source, budget, peak_rate, seed
         self.moments = nn.ModuleList(self.optimiser.moments)
@@ -63,11 +74,15 @@ class Trainer(nn.Module):
     def share_spent(self) -> float:
         return min(1.0, self.budget.share_spent(self.progress.step, self.progress.seconds))
 
+    @property
+    def _overfitting(self) -> bool:
+        return self.tolerance is not None and self.progress.worse >= PATIENCE
+
     def run(self, report: Callable[[str], None], snapshot: Callable[[], None]) -> None:
         """`snapshot` is called at the start, every half minute and on Ctrl-C."""
         # Nothing here may reach the caller's param store or effect handlers.
         with (
-            pyro.get_param_store().scope(),
+            without_param_store(),
             poutine.block(),
             pyro.validation_enabled(False),
             deferred_interrupt() as interrupted,
@@ -75,7 +90,6 @@ class Trainer(nn.Module):
             self._train(report, snapshot, interrupted.is_set)
         for parameter, best in zip(self.optimiser.parameters, self.best, strict=True):
             parameter.data.copy_(best.data)
-            vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled
 
     def _train(
         self, report: Callable[[str], None], snapshot: Callable[[], None], stop: Callable[[], bool]
@@ -85,7 +99,7 @@ class Trainer(nn.Module):
         snapshot()
         saved = reported = time.monotonic()
         batches = self.source.batches(progress.step)
-        while self.share_spent < 1:
+        while self.share_spent < 1 and not self._overfitting:
             self.optimiser.step = step = progress.step + 1
             self.optimiser.rate = self.peak_rate * rate_factor(step, self.share_spent)
             batch = next(batches).to(self.device)
@@ -108,9 +122,10 @@ class Trainer(nn.Module):
             self._validate()
 
     def _validation_due(self) -> bool:
+        gap = MIN_STEPS_BETWEEN_VALIDATIONS if self.tolerance is None else 1
         return self.share_spent == 1 or (
             self.share_spent >= self.progress.validated_share + 1 / VALIDATIONS
-            and self.progress.step >= self.progress.validated_step + MIN_STEPS_BETWEEN_VALIDATIONS
+            and self.progress.step >= self.progress.validated_step + gap
         )
 
     @torch.no_grad()
@@ -121,8 +136,10 @@ class Trainer(nn.Module):
         loss = self._finite(sum(self.term_weights[name] * term for name, term in terms.items()))
         progress, scores = self.progress, {"validation": loss, **terms}
         progress.validated_step, progress.validated_share = progress.step, self.share_spent
-        if loss < progress.best.get("validation", math.inf):
-            progress.best = scores
+        progress.lowest = loss if progress.lowest is None else min(loss, progress.lowest)
+        progress.worse += 1
+        if loss <= progress.lowest + (self.tolerance or 0):
+            progress.best, progress.worse = scores, 0
             for best, parameter in zip(self.best, self.optimiser.parameters, strict=True):
                 best.copy_(parameter)
         return scores

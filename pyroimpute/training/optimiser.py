@@ -15,78 +15,102 @@ WEIGHT_DECAY = 0.03
 
 
 class _Moments(nn.Module):
-    """One parameter's state, as a matrix. Vectors and very long sides are not rotated."""
+    """One parameter's state, as a matrix for each member.
+
+    Vectors and very long sides are not rotated.
+    """
 
     mean: Tensor
     square: Tensor
 
     def __init__(self, parameter: Tensor) -> None:
         super().__init__()
-        shape = (
-            (len(parameter), parameter[0].numel())
-            if parameter.dim() > 1
-            else (1, parameter.numel())
-        )
-        self.register_buffer("mean", parameter.new_zeros(shape))
-        self.register_buffer("square", parameter.new_zeros(shape))
-        self.sides = [
-            side for side in (0, 1) if min(shape) > 1 and shape[side] <= LONGEST_ROTATED_SIDE
-        ]
-        for side in self.sides:
-            identity = torch.eye(shape[side]).to(parameter)
-            self.register_buffer(f"basis{side}", identity)
-            self.register_buffer(f"covariance{side}", torch.zeros_like(identity))
+        self.is_matrix = parameter.dim() > 2
+        self.shape = (len(parameter), parameter.shape[1] if self.is_matrix else 1, -1)
+        self.register_buffer("mean", torch.zeros_like(parameter).reshape(self.shape))
+        self.register_buffer("square", torch.zeros_like(self.mean))
+        lengths = self.mean.shape[1:]
+        self.sides: list[tuple[int, Tensor, Tensor]] = []
+        for side, length in enumerate(lengths):
+            if min(lengths) > 1 and length <= LONGEST_ROTATED_SIDE:
+                basis = torch.eye(length).to(parameter).repeat(len(parameter), 1, 1)
+                self.register_buffer(f"basis{side}", basis)
+                self.register_buffer(f"covariance{side}", covariance := torch.zeros_like(basis))
+                self.sides.append((side, basis, covariance))
 
-    def direction(self, gradient: Tensor, step: int) -> Tensor:
-        gradient = rotated = gradient.reshape(self.mean.shape)
-        for side in self.sides:
-            rotated = _rotate(rotated, getattr(self, f"basis{side}"), side)
-        self.mean.lerp_(rotated, 1 - MEAN_DECAY)
-        self.square.mul_(SQUARE_DECAY).addcmul_(rotated, rotated, value=1 - SQUARE_DECAY)
-        direction = self.mean / self.square.sqrt().add_(1e-10)
-        for side in self.sides:
-            direction = _rotate(direction, getattr(self, f"basis{side}").T, side)
-            if step % COVARIANCE_EVERY == 0:
-                rows = gradient.T if side else gradient
-                getattr(self, f"covariance{side}").addmm_(rows, rows.T, beta=COVARIANCE_DECAY)
-            if step % BASIS_EVERY == 0 or step in (2, 4, 8):
-                self._turn_basis(side)
+    def rotated(self, gradient: Tensor) -> Tensor:
+        for side, basis, _ in self.sides:
+            gradient = _rotate(gradient, basis, side)
+        return gradient
+
+    def unrotated(self, direction: Tensor) -> Tensor:
+        for side, basis, _ in self.sides:
+            direction = _rotate(direction, basis.mT, side)
         return direction
 
-    def _turn_basis(self, side: int) -> None:
+    def follow(self, gradient: Tensor, step: int) -> None:
+        for side, basis, covariance in self.sides:
+            if step % COVARIANCE_EVERY == 0:
+                rows = gradient.mT if side else gradient
+                covariance.baddbmm_(rows, rows.mT, beta=COVARIANCE_DECAY)
+            if step % BASIS_EVERY == 0 or step in (2, 4, 8):
+                self._turn_basis(side, basis, covariance)
+
+    def _turn_basis(self, side: int, basis: Tensor, covariance: Tensor) -> None:
         """One step of power iteration, with the moments carried over into the new basis."""
-        basis = getattr(self, f"basis{side}")
-        stretched = getattr(self, f"covariance{side}") @ basis
-        strongest_first = (basis * stretched).sum(0).argsort(descending=True, stable=True)
-        turned = torch.linalg.qr(stretched[:, strongest_first]).Q
-        change = basis.T @ turned
+        stretched = covariance @ basis
+        strongest_first = (basis * stretched).sum(1, True).argsort(descending=True, stable=True)
+        turned = torch.linalg.qr(stretched.take_along_dim(strongest_first, 2)).Q
+        change = basis.mT @ turned
         self.mean.copy_(_rotate(self.mean, change, side))
         self.square.copy_(_rotate(self.square, change.square(), side))
         basis.copy_(turned)
 
 
 def _rotate(matrix: Tensor, basis: Tensor, side: int) -> Tensor:
-    return matrix @ basis if side else basis.T @ matrix
+    return matrix.bmm(basis) if side else basis.mT.bmm(matrix)
 
 
 class Soap(PyroOptim):
-    """One optimiser for all of a stage's parameters, in the form that `SVI` accepts."""
+    """One optimiser for all of a stage's parameters, in the form that `SVI` accepts.
 
-    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+    `stacked` parameters have the members along their first axis.
+    """
+
+    def __init__(self, parameters: Iterable[nn.Parameter], stacked: bool = False) -> None:
         self.parameters = list(parameters)
-        self.moments = [_Moments(parameter) for parameter in self.parameters]
+        self.moments = [
+            _Moments(each.data if stacked else each.data[None]) for each in self.parameters
+        ]
         self.gradient_norm = 0.0
         self.rate, self.step = 0.0, 0  # the loop sets both before each step
 
     @torch.no_grad()
     def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        self.gradient_norm = float(nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM))
+        # On small networks the time goes to calls, not arithmetic, so each call takes a list.
+        parameters, moments, gradients = [], [], []
+        for parameter, own in zip(self.parameters, self.moments, strict=True):
+            if parameter.grad is not None:
+                parameters.append(parameter)
+                moments.append(own)
+                gradients.append(parameter.grad.reshape(own.shape))
+                parameter.grad = None
+        self.gradient_norm = float(torch.stack(torch._foreach_norm(gradients)).norm())
+        torch._foreach_mul_(
+            gradients, MAX_GRADIENT_NORM / max(MAX_GRADIENT_NORM, self.gradient_norm)
+        )
+        rotated = [own.rotated(each) for own, each in zip(moments, gradients, strict=True)]
+        means, squares = [own.mean for own in moments], [own.square for own in moments]
+        torch._foreach_lerp_(means, rotated, 1 - MEAN_DECAY)
+        torch._foreach_lerp_(squares, torch._foreach_mul(rotated, rotated), 1 - SQUARE_DECAY)
+        spreads = torch._foreach_sqrt(squares)
+        torch._foreach_add_(spreads, 1e-10)
         unbiased = (1 - SQUARE_DECAY**self.step) ** 0.5 / (1 - MEAN_DECAY**self.step)
-        for parameter, moments in zip(self.parameters, self.moments, strict=True):
-            if parameter.grad is None:
-                continue
-            if parameter.dim() > 1:
+        directions = torch._foreach_div(means, spreads)
+        for parameter, own, gradient, direction in zip(
+            parameters, moments, gradients, directions, strict=True
+        ):
+            if own.is_matrix:
                 parameter.mul_(1 - self.rate * WEIGHT_DECAY)
-            direction = moments.direction(parameter.grad, self.step)
-            parameter.sub_(direction.view(parameter.shape), alpha=self.rate * unbiased)
-            parameter.grad = None
+            parameter.sub_(own.unrotated(direction).view_as(parameter), alpha=self.rate * unbiased)
+            own.follow(gradient, self.step)

@@ -38,8 +38,29 @@ def split_items(total: int) -> tuple[Tensor, Tensor]:
     return shuffled[held_out:], shuffled[:held_out]
 
 
+def resampled(
+    items: Tensor, members: int, at_least: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """For each member, a bootstrap sample of the items, and as many as it can of those left out.
+
+    The samples are balanced: each item is in them equally often, so together they lose none.
+    """
+    pool = items.repeat(members)
+    samples = pool[torch.randperm(len(pool), generator=generator)].view(members, -1)
+    left_out = []
+    for sample in samples:
+        unused = items[~torch.isin(items, sample)]
+        unused = unused if len(unused) else items
+        left_out.append(unused[torch.arange(MAX_HELD_OUT // 2) % len(unused)])
+    return samples.repeat(1, -(-at_least // len(items))), torch.stack(left_out)
+
+
 class ShuffledItems:
-    """Items in a new order each epoch. `holes(count, generator)` says which cells to hide."""
+    """Items in a new order each epoch. `holes(count, generator)` says which cells to hide.
+
+    `split` is the indices to train on and to validate on. For a stack of members each has a row
+    of them, and a batch holds `batch_size` items for one member after another.
+    """
 
     def __init__(
         self,
@@ -47,24 +68,26 @@ class ShuffledItems:
         batch_size: int,
         seed: int,
         holes: Callable[[int, Generator], Tensor] | None = None,
+        split: tuple[Tensor, Tensor] | None = None,
     ) -> None:
         self.items, self.seed, self.holes = items, seed, holes
-        self.training, self.held_out = split_items(len(items))
-        self.batch_size = min(batch_size, len(self.training))
+        self.training, self.held_out = map(torch.atleast_2d, split or split_items(len(items)))
+        self.batch_size = min(batch_size, self.training.shape[1])
 
     def batches(self, start: int) -> Iterator[Batch]:
-        per_epoch = len(self.training) // self.batch_size
+        per_epoch = self.training.shape[1] // self.batch_size
         for epoch in count(start // per_epoch):
             shuffler = private_generator(self.seed, ORDER, epoch)
-            order = self.training[torch.randperm(len(self.training), generator=shuffler)]
+            order = self.training[:, torch.randperm(self.training.shape[1], generator=shuffler)]
             for index in range(max(0, start - epoch * per_epoch), per_epoch):
-                chosen = order[index * self.batch_size : (index + 1) * self.batch_size]
+                chosen = order[:, index * self.batch_size : (index + 1) * self.batch_size]
                 yield self._batch(chosen, private_generator(self.seed, HOLES, epoch, index))
 
     def validation(self) -> list[Batch]:
-        repeats = max(1, MIN_VALIDATION_ITEMS // len(self.held_out))
-        return self._batch(self.held_out.repeat(repeats), private_generator(0)).split(128)
+        repeats = max(1, MIN_VALIDATION_ITEMS // self.held_out.shape[1])
+        parts, generator = self.held_out.repeat(1, repeats), private_generator(0)
+        return [self._batch(part, generator) for part in parts.split(max(128, self.batch_size), 1)]
 
     def _batch(self, chosen: Tensor, generator: Generator) -> Batch:
-        batch = self.items[chosen]
+        batch = self.items[chosen.flatten()]
         return batch.hide(self.holes(len(batch), generator)) if self.holes else batch

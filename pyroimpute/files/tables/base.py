@@ -1,0 +1,65 @@
+"""What is common to table files: a survey in one pass, with a random sample to fit on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pyroimpute.errors import InputError
+from pyroimpute.recipe import SAMPLED_ROWS, sampled_rows
+from pyroimpute.schema.columns import TextStyle
+from pyroimpute.schema.overrides import Overrides
+from pyroimpute.schema.tables import TableSchema, check_width
+
+PART_CELLS = 400_000
+
+
+class Part(NamedTuple):
+    """Some rows, indexed by their number in the file, from 1."""
+
+    frame: pd.DataFrame  # with its holes missing
+    as_written: pd.DataFrame  # with its holes as the file has them
+
+
+class TableFile:
+    path: Path
+    names: list[str]
+    rows: int
+    sample: pd.DataFrame
+    text: TextStyle | None = None
+    notes: Sequence[str] = ()  # choices made in reading it, which the user should know of
+    own_columns: Sequence[str] = ()  # the format's, not the user's
+
+    def parts(self) -> Iterator[Part]:
+        raise NotImplementedError
+
+    @property
+    def part_rows(self) -> int:
+        return max(1, PART_CELLS // len(self.names))
+
+    def _survey(
+        self, frames: Iterable[pd.DataFrame], overrides: Overrides, schema: TableSchema | None
+    ) -> pd.DataFrame:
+        """Counts the rows, and keeps those with the lowest random keys, in the file's order."""
+        if schema is None:
+            check_width(self.names, overrides.by_column(self.names)[0])
+        most, random = sampled_rows(SAMPLED_ROWS, len(self.names)), np.random.default_rng(0)
+        kept, keys, limit, self.rows = [], np.zeros(0), 1.0, 0
+
+        def thinned() -> tuple[list[pd.DataFrame], np.ndarray]:
+            lowest = np.sort(keys.argsort()[:most])
+            return [pd.concat(kept).iloc[lowest]], keys[lowest]
+
+        for frame in frames:
+            self.rows += len(frame)
+            own = random.random(len(frame))
+            kept.append(frame[own < limit])
+            keys = np.r_[keys, own[own < limit]]
+            if len(keys) > 1.25 * most:
+                kept, keys = thinned()
+                limit = keys.max()
+        if not self.rows:
+            raise InputError(f"{self.path} has no rows of data.")
+        return thinned()[0][0]

@@ -1,0 +1,1 @@
+"""From files with holes to filled files, without holding more than a part in memory."""

@@ -1,0 +1,31 @@
+"""What the stages need to know about a kind of cell."""
+
+from typing import Any
+
+from pyro.distributions.torch_distribution import TorchDistributionMixin
+from torch import Generator, Tensor, nn
+
+
+class Likelihood(nn.Module):
+    """`output` is whatever the decoder gives for latents (..., n, latent_dim).
+
+    `wanted`, (n, *item), marks the cells whose result will be used. The others may be skipped.
+    """
+
+    continuous: bool  # whether `draw` is differentiable in the decoder's output
+
+    def distribution(self, output: Any) -> TorchDistributionMixin:
+        """One independent distribution for each cell."""
+        raise NotImplementedError
+
+    def draw(self, output: Any, wanted: Tensor, generator: Generator | None) -> Tensor:
+        """A value for each cell, (..., n, *item)."""
+        raise NotImplementedError
+
+    def expectation(self, output: Any, wanted: Tensor) -> Tensor:
+        """What a best guess averages over latents: means, and labels' probabilities."""
+        return self.distribution(output).mean
+
+    def best_guess(self, expectation: Tensor) -> Tensor:
+        """A value for each cell, (n, *item), from that average."""
+        return expectation

@@ -1,0 +1,138 @@
+"""Likelihoods for a family of like columns: numbers, or labels with about as many levels.
+
+Each method takes k cells at once: their parameters (size, k), and the column of each (k,).
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from pyroimpute.likelihoods.choice import choose
+from pyroimpute.schema.scale import NumberScale
+
+FAR = 50.0  # a score beyond every column's range
+NARROW = 0.002  # half the interval over which a density is averaged, which keeps it finite
+LOG_SCALES = (-7.0, 3.0)
+TICKS, NODES = 1024, 9  # for means: of each column's range, and of each Gaussian
+
+
+def _keep(module: nn.Module, **arrays: np.ndarray) -> None:
+    """Tables that follow from the schema, and so move with a model but are not saved."""
+    for name, array in arrays.items():
+        dtype = np.float64 if name == "edges" else np.float32
+        module.register_buffer(name, torch.from_numpy(np.array(array, dtype)), persistent=False)
+
+
+class Numbers(nn.Module):
+    """A mixture of Gaussians over each number's score.
+
+    A common value, an atom, owns an interval of scores, and its probability is the mixture's mass
+    there. That gives flags, small counts and spikes at zero their right frequencies.
+    """
+
+    edges: Tensor
+    atoms: Tensor
+    ends: Tensor
+    ticks: Tensor
+    nodes: Tensor
+
+    def __init__(self, scales: Sequence[NumberScale], components: int) -> None:
+        super().__init__()
+        self.columns, self.size, self.width = len(scales), 3 * components, 1
+        # One sorted list serves every column: each has a stretch of its own.
+        edges, atoms, ends, ticks = [np.zeros(0)], [np.zeros((1, 3))], [], []
+        for column, scale in enumerate(scales):
+            intervals = scale.score(scale.atom_intervals).clip(-FAR, FAR)
+            edges.append(intervals.ravel() + 4 * FAR * column)
+            atoms.append(np.column_stack([scale.score(np.array(scale.atoms)), intervals]))
+            low, high = scale.scores[0], scale.scores[-1]
+            open_low, open_high = (np.any(intervals == end) for end in (-FAR, FAR))
+            ends.append([low, high, -FAR if open_low else low, FAR if open_high else high])
+            ticks.append(scale.shares(scale.drawn(np.linspace(low, high, TICKS))))
+        nodes, weights = np.polynomial.hermite_e.hermegauss(NODES)
+        _keep(
+            self,
+            edges=np.concatenate(edges),
+            atoms=np.concatenate(atoms).T.copy(),
+            ends=np.transpose(ends).copy(),
+            ticks=np.concatenate(ticks),
+            nodes=np.stack([nodes, weights / weights.sum()])[..., None, None],
+        )
+
+    def log_prob(self, parameters: Tensor, column: Tensor, value: Tensor) -> Tensor:
+        """An atom's log probability, and elsewhere the log density of the score."""
+        logits, loc, scale = self._mixture(parameters)
+        is_atom, (_, low, high) = self._atom(column, value)
+        low, high = low.where(is_atom, value - NARROW), high.where(is_atom, value + NARROW)
+        # Mirrored into the upper tail, where erfc keeps its precision.
+        reach = math.sqrt(0.5) / scale
+        distance, half = ((low + high) / 2 - loc).abs(), (high - low) / 2
+        mass = ((distance - half) * reach).erfc() - ((distance + half) * reach).erfc()
+        total = (logits.softmax(0) * mass).sum(0) / torch.where(is_atom, 2.0, 4 * NARROW)
+        return (total + 1e-20).log()
+
+    def draw(self, parameters: Tensor, column: Tensor, generator: Generator | None) -> Tensor:
+        logits, locs, log_scales = parameters.chunk(3)
+        chosen = choose(logits, 0, generator)
+        loc, scale = locs.gather(0, chosen)[0], log_scales.gather(0, chosen)[0].clamp(*LOG_SCALES)
+        score = loc + scale.exp() * torch.empty_like(loc).normal_(generator=generator)
+        # Reflected at the ends of the column's range, so that nothing piles up there.
+        low, high = self.ends[2][column], self.ends[3][column]
+        score = high - ((score - low).remainder(2 * (high - low)) - (high - low)).abs()
+        is_atom, (centre, _, _) = self._atom(column, score)
+        return centre.where(is_atom, score)
+
+    def expectation(self, parameters: Tensor, column: Tensor) -> Tensor:
+        """(1, k): the mean value, not score, as `NumberScale.shares` gives it."""
+        logits, loc, scale = self._mixture(parameters)
+        low, high = self.ends[0][column], self.ends[1][column]
+        pitch = (high - low) / (TICKS - 1)
+        places = ((loc - low) / pitch + 0.5 + self.nodes[0] * (scale / pitch)).clamp_(0, TICKS - 1)
+        means = (self.ticks.take(places.long() + TICKS * column) * self.nodes[1]).sum(0)
+        return (logits.softmax(0) * means).sum(0, keepdim=True)
+
+    def best_guess(self, expectation: Tensor) -> Tensor:
+        return expectation[..., 0]
+
+    def _mixture(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, loc, log_scale = parameters.chunk(3)
+        return logits, loc, log_scale.clamp(*LOG_SCALES).exp()
+
+    def _atom(self, column: Tensor, score: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        """Whether each score is in an atom's interval, and if so its centre and ends."""
+        place = score.double().clamp(1 - FAR, FAR - 1) + 4 * FAR * column
+        passed = torch.searchsorted(self.edges, place)
+        return passed & 1 == 1, self.atoms.index_select(1, (passed + 1) >> 1).unbind()
+
+
+class Labels(nn.Module):
+    """A softmax over each column's levels, padded to one size, round their frequencies."""
+
+    prior: Tensor
+
+    def __init__(self, counts: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        self.columns, self.size = len(counts), max(map(len, counts))
+        self.width = self.size
+        prior = np.full((self.size, self.columns), -1e9)
+        for column, own in enumerate(counts):
+            prior[: len(own), column] = np.log(np.divide(own, sum(own)))
+        _keep(self, prior=prior)
+
+    def log_prob(self, parameters: Tensor, column: Tensor, value: Tensor) -> Tensor:
+        return self._logits(parameters, column).log_softmax(0).gather(0, value.long()[None])[0]
+
+    def draw(self, parameters: Tensor, column: Tensor, generator: Generator | None) -> Tensor:
+        return choose(self._logits(parameters, column), 0, generator)[0].to(parameters)
+
+    def expectation(self, parameters: Tensor, column: Tensor) -> Tensor:
+        return self._logits(parameters, column).softmax(0)
+
+    def best_guess(self, expectation: Tensor) -> Tensor:
+        return expectation.argmax(-1).to(expectation)
+
+    def _logits(self, parameters: Tensor, column: Tensor) -> Tensor:
+        return parameters + self.prior.index_select(1, column)

@@ -1,0 +1,140 @@
+"""The table imputer as a scikit-learn transformer."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pyroimpute.api import fit
+from pyroimpute.errors import MissingExtraError, NothingToLearnError
+from pyroimpute.schema.overrides import Bounds, Overrides, column_name, some_of
+from pyroimpute.schema.series import form_of
+
+try:
+    from sklearn import get_config
+    from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+    from sklearn.utils import Tags, check_random_state
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError:
+    raise MissingExtraError("pyroimpute.sklearn", "scikit-learn") from None
+
+
+class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Fills NaN with the best guess or, with `sample_posterior`, with a new random draw each call.
+
+    A DataFrame may hold labels and dates. Columns with no value at all in `fit` are dropped or,
+    with `keep_empty_features`, filled with 0. The other options are those of `pyroimpute.fit`,
+    whose result is `imputer_`.
+    """
+
+    def __init__(
+        self,
+        *,
+        sample_posterior: bool = False,
+        keep_empty_features: bool = False,
+        categorical: Iterable[Hashable] | None = None,
+        bounds: Mapping[Any, Bounds] | None = None,
+        steps: int | None = None,
+        members: int | None = None,
+        device: str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.sample_posterior = sample_posterior
+        self.keep_empty_features = keep_empty_features
+        self.categorical = categorical
+        self.bounds = bounds
+        self.steps = steps
+        self.members = members
+        self.device = device
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.non_deterministic = self.sample_posterior
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        frame = self._checked(X, reset=True)
+        names, categorical = list(frame.columns), self._categorical(frame)
+        self.random_state_ = np.random.RandomState(
+            check_random_state(self.random_state).randint(2**31)
+        )
+        self.empty_ = frame.isna().all().to_numpy()
+        if self.empty_.any() and not self.keep_empty_features:
+            empty = some_of(list(frame.columns[self.empty_]))
+            warnings.warn(f"Dropping features without any observed value: {empty}.", stacklevel=2)
+        # An estimator downstream needs every hole filled, so no number is taken for an id.
+        numeric = [
+            name
+            for name in names
+            if name not in categorical and form_of(frame[name].dropna()) == "number"
+        ]
+        try:
+            self.imputer_ = fit(
+                frame,
+                steps=self.steps,
+                members=self.members,
+                seed=self.random_state_.randint(2**31),
+                device=self.device,
+                verbose=False,
+                categorical=categorical,
+                numeric=numeric,
+                bounds=self.bounds,
+            )
+        except NothingToLearnError as error:
+            raise ValueError(
+                f"{error} X has n_samples={len(frame)}, n_features={len(names)}."
+            ) from None
+        return self
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self, "imputer_")
+        frame = self._checked(X, reset=False)
+        empty = frame.columns[self.empty_]
+        frame = (
+            frame.fillna(dict.fromkeys(empty, 0))
+            if self.keep_empty_features
+            else frame.drop(columns=empty)
+        )
+        if self.sample_posterior:
+            filled = self.imputer_.impute(frame, seed=self.random_state_.randint(2**31))
+        else:
+            filled = self.imputer_.best_guess(frame)
+        if not isinstance(X, pd.DataFrame):
+            return filled.to_numpy(copy=True)
+        # A frame keeps each column's dtype for `set_output`, which an array of objects would not.
+        if all(map(pd.api.types.is_numeric_dtype, filled.dtypes)) and not self._gives_frames():
+            return filled.to_numpy(
+                np.float32 if set(filled.dtypes) == {np.dtype("f4")} else float, copy=True
+            )
+        return filled
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        names = super().get_feature_names_out(input_features)
+        return names if self.keep_empty_features else names[~self.empty_]
+
+    def _gives_frames(self) -> bool:
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+        return (chosen or get_config()["transform_output"]) == "pandas"
+
+    def _categorical(self, frame: pd.DataFrame) -> list[str]:
+        listed = () if self.categorical is None else self.categorical
+        return list(Overrides(categorical=listed).by_column(list(frame.columns))[0])
+
+    def _checked(self, X: Any, reset: bool) -> pd.DataFrame:
+        """With the names of `fit`'s columns, whichever of an array and a frame each call gets."""
+        if isinstance(X, pd.DataFrame):
+            frame = validate_data(self, X, reset=reset, skip_check_array=True)
+        else:
+            dtypes = [np.float64, np.float32]
+            checked = validate_data(
+                self, X, reset=reset, dtype=dtypes, ensure_all_finite="allow-nan"
+            )
+            frame = pd.DataFrame(checked)
+        if reset:
+            self.columns_ = list(map(column_name, frame.columns))
+        return frame.set_axis(self.columns_, axis=1)

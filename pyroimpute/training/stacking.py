@@ -1,0 +1,48 @@
+"""Several members trained as one stage, which on small networks costs little more than one."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from pyroimpute.stages import PartialStage
+
+
+class _StackedLinear(nn.Linear):
+    """Takes (n, features), where the n items are one member's after another's."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        grouped = features.reshape(len(self.weight), -1, features.shape[-1])
+        if self.bias is None:
+            return grouped.bmm(self.weight.mT).flatten(0, 1)
+        return torch.baddbmm(self.bias[:, None], grouped, self.weight.mT).flatten(0, 1)
+
+
+def is_stack(stage: nn.Module) -> bool:
+    return any(isinstance(module, _StackedLinear) for module in stage.modules())
+
+
+def _weights(stage: nn.Module) -> list[Tensor]:
+    return [each for each in stage.state_dict(keep_vars=True).values() if each.is_floating_point()]
+
+
+@contextmanager
+def stacked(members: Sequence[PartialStage]) -> Iterator[PartialStage]:
+    """A stage with the members along the first axis of every weight. They get its result.
+
+    The members must share a stage one, and have all their parameters in `nn.Linear` layers.
+    """
+    first = members[0]
+    stack = copy.deepcopy(first, {id(part): part for part in (first.full, first.likelihood)})
+    for module in stack.modules():
+        if isinstance(module, nn.Linear):
+            module.__class__ = _StackedLinear
+    groups = list(zip(_weights(stack), *map(_weights, members), strict=True))
+    for together, *apart in groups:
+        together.data = torch.stack(apart).detach()
+    yield stack
+    for together, *apart in groups:
+        for own, trained in zip(apart, together.data, strict=True):
+            own.data.copy_(trained)
