@@ -64,4 +64,5 @@ def impute(**given: Any) -> None:
     if kind == "table":
         impute_table(**chosen)
     else:
-        impute_images(**chosen | {"draws": given["draws"] or 1})
+        chosen["draws"] = chosen["draws"] or 1
+        impute_images(**chosen)

@@ -82,10 +82,11 @@ def table_and_imputer(
     imputer, overrides = None, options.overrides(given)
     if given["model"]:
         options.refuse_options(given.keys() & FITTING_OPTIONS, "is for fitting, not for a --model")
-        if not isinstance(imputer := load(given["model"], given["device"]), TableImputer):
-            raise InputError(f"{given['model']} is a model of {imputer.model.schema}, not a table.")
+        if not isinstance(loaded := load(given["model"], given["device"]), TableImputer):
+            raise InputError(f"{given['model']} is a model of {loaded.model.schema}, not a table.")
+        imputer = loaded
     budget = Budget(given["steps"], given["minutes"])
-    source = open_table(path, overrides, imputer and imputer.schema)
+    source = open_table(path, overrides, imputer.schema if imputer else None)
     if check:
         check(source.names)
     if imputer:

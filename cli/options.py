@@ -89,8 +89,10 @@ def overrides(given: dict[str, Any]) -> Overrides:
             raise InputError(f"--bounds takes COLUMN=LOW:HIGH, as in age=0:120, not {entry!r}.")
         low, high = limits.split(":")
         bounds[name] = low or None, high or None
-    lists = (tuple(given.get(name, ())) for name in COLUMN_OPTIONS[:3])
-    return Overrides(*lists, bounds, given["day_first"], tuple(given["missing"]))
+    categorical, numeric, ignore = (tuple(given.get(name, ())) for name in COLUMN_OPTIONS[:3])
+    return Overrides(
+        categorical, numeric, ignore, bounds, given["day_first"], tuple(given["missing"])
+    )
 
 
 def flag(name: str) -> str:

@@ -173,7 +173,7 @@ def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "Resume
             raise InputError(f"{chosen['full']} does not name the data it learnt. Give --data.")
         if chosen["latent_dim"] not in (None, latent_dim := model.full_settings.latent_dim):
             raise InputError(f"Stage one fixed --latent-dim at {latent_dim}. Leave the option out.")
-    schema = model and model.schema
+    schema = model.schema if model else None
     course = course_for(data, None, kind, size, options.overrides(chosen), schema, data_dir)
     run = fitting.Run(
         budget,

@@ -28,6 +28,11 @@ class Batch:
         """Complete items, with the cells where `holes` is True hidden."""
         return cls(values, ~holes, holes)
 
+    @classmethod
+    def with_unknown(cls, values: Tensor, holes: Tensor) -> "Batch":
+        """Items whose truth is not known where `holes` is True."""
+        return cls(values, ~holes, torch.zeros_like(holes))
+
     @property
     def known(self) -> Tensor:
         return self.seen | self.hidden

@@ -65,4 +65,4 @@ def schema_from_settings(kind: str, saved: dict[str, Any]) -> Schema:
         from pyroimpute.schema.tables import TableSchema
 
         return TableSchema.from_settings(saved)
-    return ImageSchema(**saved | {"shape": tuple(saved["shape"])})
+    return ImageSchema(tuple(saved["shape"]), saved["binary"], saved["background"])

@@ -1,7 +1,7 @@
 """The patterns of missing data that stage two trains on: for grids of any rank, and for rows.
 
-A grid's pattern takes a count, the cells' positions (cells, axes) in the unit cube and a generator, and
-returns (count, cells), True where a cell is missing.
+A grid's pattern takes a count, the cells' positions (cells, axes) in the unit cube and a generator,
+and returns (count, cells), True where a cell is missing.
 """
 
 from collections.abc import Callable, Sequence

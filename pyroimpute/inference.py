@@ -86,7 +86,11 @@ def mean(members: Sequence[Member], batch: Batch) -> Tensor:
     """(n, *item): a mean over fixed random numbers, so an item's is the same in any batch."""
 
     def piece_mean(piece: Batch) -> Tensor:
-        total, generator, wanted = 0, private_generator(0, device=device), ~piece.seen
+        total, generator, wanted = (
+            piece.values.new_zeros(()),
+            private_generator(0, device=device),
+            ~piece.seen,
+        )
         for member in members:
             encoding = member.stage.encode(piece)
             for lot in _lots(member.mean_latents, LATENTS_AT_ONCE // MEAN_LOT):

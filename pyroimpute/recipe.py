@@ -135,7 +135,7 @@ def sampled_rows(rows: int, columns: int) -> int:
 
 def table_recipe(size: str, rows: int, columns: int) -> Recipe:
     """A small table's members are fitted apart. A large one's are short fine-tunes of one fit."""
-    tolerance = 0.02 * columns
+    tolerance = 0.01 * columns
     if size == "small":
         networks, latent_dim = TableSize(48, 1, 1, components=3), 2
         paces = {
@@ -143,14 +143,14 @@ def table_recipe(size: str, rows: int, columns: int) -> Recipe:
             "partial": Pace(min(500, 40 + 2 * rows), 128, 1e-2, 0.95, tolerance),
         }
     else:
-        networks, latent_dim = TableSize(128, 1, 1, components=4), 4
+        networks, latent_dim = TableSize(128, 1, 1, components=3), 2
         paces = {
-            "full": Pace(100, 256, 1e-2, 0.05),
-            "partial": Pace(min(4000, 400 + rows // 10), 512, 6e-3, 0.8, tolerance),
-            "members": Pace(50, 256, 1e-3, 0.15, tolerance),
+            "full": Pace(80, 256, 2e-2, 0.05),
+            "partial": Pace(min(4000, max(400, rows // 8)), 512, 8e-3, 0.8, tolerance),
+            "members": Pace(30, 256, 1e-3, 0.15, math.inf),
         }
     return Recipe(
-        FullSettings(networks, latent_dim, kl_weight=1.0, shared=True),
+        FullSettings(TableSize(48, 1, 1, 3), latent_dim, kl_weight=1.0, shared=True),
         PartialSettings(
             networks, networks.hidden, flow_depth=1, flow_hidden=16, rounds=3, mean_latents=4
         ),

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyro
 import pytest
 import torch
@@ -60,3 +61,43 @@ def run():
         return result.output
 
     return invoke
+
+
+@pytest.fixture(scope="session")
+def survey():
+    """A table with a column of each type, and no holes."""
+    random, n = np.random.default_rng(0), 600
+    age = random.integers(18, 80, n)
+    member = random.random(n) < age / 90
+    return pd.DataFrame(
+        {
+            "person_id": 10**18 + np.arange(n),
+            "name": [f"Person {k}" for k in range(n)],
+            "age": age,
+            "height": (150 + 0.3 * age + 4 * random.normal(size=n)).round(1),
+            "price": (0.01 + random.exponential(3, n)).round(2),
+            "income": np.where(random.random(n) < 0.6, 0, random.lognormal(8, 1, n).round()),
+            "visits": random.poisson(1.5, n),
+            "smoker": (random.random(n) < 0.25).astype(int),
+            "member": member,
+            "region": np.where(member, "north", random.choice(["south", "=east", "-"], n)),
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(10 * age, "D"),
+            "planet": "Earth",
+            "years": age,
+            "blank": np.nan,
+        }
+    )
+
+
+@pytest.fixture(scope="session")
+def holed(survey):
+    """The survey without a fifth of its cells, in dtypes that can hold holes."""
+    holes = np.random.default_rng(1).random(survey.shape) < 0.2
+    holes[:, [0, 3]] = False
+    dtypes = {"age": "Int64", "visits": "UInt8", "member": "boolean", "region": "category"}
+    return survey.astype(dtypes | {"planet": "string"}).mask(holes)
+
+
+@pytest.fixture(scope="session")
+def table_model(holed):
+    return pyroimpute.fit(holed, steps=200)

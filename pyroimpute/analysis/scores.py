@@ -1,6 +1,6 @@
 """How well a model fills holes whose truth is known."""
 
-from collections import Counter
+from collections import defaultdict
 from itertools import combinations
 from typing import Any
 
@@ -62,7 +62,7 @@ def evaluate(
     labels, baseline = spreads == 0, _usual_values(events.flatten(1), spreads == 0)
     events, hidden = (each[hidden.flatten(1).any(1)] for each in (events, hidden))
     generator = private_generator(seed, 1, device=imputer.device)
-    totals: dict[str, Counter[str]] = {"model": Counter(), "mean_fill": Counter()}
+    totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for some, scored in zip(events.split(ITEMS_AT_ONCE), hidden.split(ITEMS_AT_ONCE), strict=True):
         batch, holed = (
             units.hiding(some, scored).to(imputer.device),
@@ -84,9 +84,10 @@ def evaluate(
                 "label_error": wrong.sum(),
                 "energy": energy_score(fill, true, labels if labels.any() else None).sum(),
             }
-            totals[name].update({score: float(total) for score, total in sums.items()})
+            for score, total in sums.items():
+                totals[name][score] += float(total)
         bounds = inference.log_likelihood(members, batch, particles, generator)
-        totals["model"].update(nll=-float((bounds + units.log_slopes(some, batch.hidden)).sum()))
+        totals["model"]["nll"] -= float((bounds + units.log_slopes(some, batch.hidden)).sum())
     by_cell = hidden.flatten(1).sum(0)
     counts = {"rmse": int(by_cell[~labels].sum()), "label_error": int(by_cell[labels].sum())}
     scores = {

@@ -21,7 +21,8 @@ def plot_checks(checks: TableChecks) -> Figure:
     down = -(-len(shown) // ACROSS)
     with rc_context({"text.parse_math": False, "font.size": 9}):  # a name may hold dollar signs
         figure = Figure((12, 4.2 + 2.1 * down), layout="constrained")
-        top, bottom = figure.subfigures(2, height_ratios=[4.2, 2.1 * down + 0.01])
+        grid = figure.add_gridspec(2, height_ratios=[4.2, 2.1 * down + 0.01])
+        top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         patterns, intervals = top.subplots(1, 2, width_ratios=[3, 2])
         _patterns(patterns, checks.columns, holes)
         _intervals(intervals, checks)

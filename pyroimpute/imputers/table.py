@@ -73,7 +73,7 @@ class TableImputer(Imputer):
         tables = [self.drawn(rows, members, seed, draw) for draw in range(count)]
         if isinstance(x, pd.DataFrame):
             return tables
-        return torch.stack(tables) if isinstance(x, Tensor) else np.stack(tables)
+        return torch.stack(tables) if isinstance(x, Tensor) else np.array(tables, tables[0].dtype if tables[0].dtype.kind != "U" else str)
 
     def _best_guess(self, x: Any, missing: Any, members: list[Member]) -> Any:
         return self.guessed(self._read(x, missing, filling=True), members)

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
+from torch.nn import functional as F
 
 from pyroimpute.likelihoods.choice import choose
 from pyroimpute.schema.scale import NumberScale
 
 FAR = 50.0  # a score beyond every column's range
 NARROW = 0.002  # half the interval over which a density is averaged, which keeps it finite
+SHAPE_GAIN = 0.3
 LOG_SCALES = (-7.0, 3.0)
 TICKS, NODES = 1024, 9  # for means: of each column's range, and of each Gaussian
 
@@ -41,7 +43,7 @@ class Numbers(nn.Module):
 
     def __init__(self, scales: Sequence[NumberScale], components: int) -> None:
         super().__init__()
-        self.columns, self.size, self.width = len(scales), 3 * components, 1
+        self.columns, self.size, self.width = len(scales), 3 * components - 1, 1
         # One sorted list serves every column: each has a stretch of its own.
         edges, atoms, ends, ticks = [np.zeros(0)], [np.zeros((1, 3))], [], []
         for column, scale in enumerate(scales):
@@ -75,10 +77,10 @@ class Numbers(nn.Module):
         return (total + 1e-20).log()
 
     def draw(self, parameters: Tensor, column: Tensor, generator: Generator | None) -> Tensor:
-        logits, locs, log_scales = parameters.chunk(3)
+        logits, locs, scales = self._mixture(parameters)
         chosen = choose(logits, 0, generator)
-        loc, scale = locs.gather(0, chosen)[0], log_scales.gather(0, chosen)[0].clamp(*LOG_SCALES)
-        score = loc + scale.exp() * torch.empty_like(loc).normal_(generator=generator)
+        loc, scale = locs.gather(0, chosen)[0], scales.gather(0, chosen)[0]
+        score = loc + scale * torch.empty_like(loc).normal_(generator=generator)
         # Reflected at the ends of the column's range, so that nothing piles up there.
         low, high = self.ends[2][column], self.ends[3][column]
         score = high - ((score - low).remainder(2 * (high - low)) - (high - low)).abs()
@@ -98,8 +100,15 @@ class Numbers(nn.Module):
         return expectation[..., 0]
 
     def _mixture(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logits, loc, log_scale = parameters.chunk(3)
-        return logits, loc, log_scale.clamp(*LOG_SCALES).exp()
+        """From a location, a log scale, and three numbers for each further component.
+
+        Those are relative to the first component, and move slowly. Free components would stray
+        where rows are few, and their rare wild draws would weaken every relation in the table.
+        """
+        loc, log_scale, shape = parameters.split([1, 1, self.size - 2])
+        logits, shifts, stretches = F.pad(SHAPE_GAIN * shape.unflatten(0, (3, -1)), (0, 0, 1, 0))
+        scales = (log_scale + stretches).clamp(*LOG_SCALES).exp()
+        return logits, torch.addcmul(loc, scales[:1], shifts), scales
 
     def _atom(self, column: Tensor, score: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         """Whether each score is in an atom's interval, and if so its centre and ends."""

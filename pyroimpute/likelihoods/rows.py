@@ -70,8 +70,7 @@ class RowLikelihood(Likelihood):
             at = marked.reshape(-1).nonzero()[:, 0]
             parameters = part.reshape(-1, family.size).index_select(0, at).T.contiguous()
             if output.guess is not None and isinstance(family, Numbers):
-                third = family.size // 3
-                parameters[third : 2 * third] += output.guess.expand(marked.shape).take(at)
+                parameters[0] += output.guess.expand(marked.shape).take(at)
             found = torch.atleast_2d(job(family, parameters, at % family.columns, at=at)).T
             spread = found.new_zeros((marked.numel(), found.shape[1])).index_copy_(0, at, found)
             results.append(spread.view(*rows, -1))

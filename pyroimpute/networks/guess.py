@@ -58,9 +58,9 @@ class GaussianGuess(nn.Module):
         return self(features - free, seen) + free
 
     def fit(self, features: Tensor, known: Tensor, generator: Generator) -> None:
-        """Stochastic EM on (members, rows, width)."""
+        """Stochastic EM on (members, rows, width). `known` is (members * rows, width)."""
         members, rows, width = features.shape
-        features, known = features.flatten(0, 1), known.flatten(0, 1)
+        features = features.flatten(0, 1)
         # The ridge is slight where rows far outnumber features, and strong where they do not.
         ridge = (2 / rows + min(1, (width / rows) ** 3)) * torch.eye(width).to(features).double()
         covariance, mean = ridge.expand(members, -1, -1), self.mean.view(members, 1, width)

@@ -22,7 +22,10 @@ MAX_GUESSED_LEVELS, MAX_GUESSED_FEATURES = 32, 500
 
 
 class RowFeatures(nn.Module):
-    """A row as a vector, with its labels one-hot. The first `guessed` features get a first guess."""
+    """A row as a vector, with labels one-hot. The first `guessed` features get a first guess."""
+
+    starts: Tensor
+    owners: Tensor
 
     def __init__(self, numbers: int, levels: Sequence[int]) -> None:
         super().__init__()
@@ -55,8 +58,8 @@ class RowFeatures(nn.Module):
         """`samples` holds the rows that each member learns from, in random order."""
         if self.guessed:
             samples = samples[:, : min(len(rows), max(FITTED_ROWS, FITTED_CELLS // self.guessed))]
-            both = self._for_guess(rows[samples.flatten()].to(guess.mean.device))
-            guess.fit(*(each.unflatten(0, samples.shape) for each in both), generator)
+            features, known = self._for_guess(rows[samples.flatten()].to(guess.mean.device))
+            guess.fit(features.unflatten(0, samples.shape), known, generator)
 
     def _for_guess(self, rows: Batch) -> tuple[Tensor, Tensor]:
         marks = self.marks(rows.seen.to(rows.values))
@@ -122,10 +125,11 @@ class TableDecoder(nn.Module):
         self.blocks = _blocks(size.hidden, size.decoder_blocks)
         self.heads = nn.ModuleList()
         for family in likelihood.families:
-            self.heads.append(head := zeroed(nn.Linear(size.hidden, family.columns * family.size)))
+            head = nn.Linear(size.hidden, family.columns * family.size)
+            self.heads.append(zeroed(head))
             if isinstance(family, Numbers):  # components that start alike would stay alike
-                locs = head.bias.data.view(family.columns, 3, -1)[:, 1]
-                locs.copy_(torch.linspace(-0.3, 0.3, size.components))
+                shifts = head.bias.data.view(family.columns, -1)[:, 2:].unflatten(1, (3, -1))[:, 1]
+                shifts.copy_(torch.linspace(-1, 1, size.components - 1))
 
     def forward(self, latent: Tensor, skips: Sequence[Tensor] = ()) -> RowOutput:
         features = self.embed(latent)
@@ -136,5 +140,5 @@ class TableDecoder(nn.Module):
         """Start each number's spread between its own and the guess's with all else seen."""
         if numbers:
             bias = self.heads[0].get_parameter("bias").data
-            log_scales = bias.view(*guess.gain.shape[:-1], numbers, 3, -1)[..., 2, :]
-            log_scales.copy_(-0.5 * guess.gain[..., :numbers, None].clamp(min=1).log())
+            log_scales = bias.view(*guess.gain.shape[:-1], numbers, -1)[..., 1]
+            log_scales.copy_(-0.5 * guess.gain[..., :numbers].clamp(min=1).log())

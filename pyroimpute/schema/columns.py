@@ -19,7 +19,7 @@ FILLED_ROLES = ("modelled", "constant", "copy")
 
 @dataclass(frozen=True)
 class Column:
-    """Its cells are read as float64 numbers: a label as its place in `levels`, a date as seconds."""
+    """Its cells are read as numbers: a label as its place in `levels`, a date as seconds."""
 
     name: str
     type: str  # number, integer, flag, label, date, duration, id, text or empty
@@ -39,7 +39,7 @@ class Column:
 
         scale, spelling = saved["scale"], saved["spelling"]
         form = DateSpelling if saved["type"] == "date" else NumberSpelling
-        parts = {
+        parts: dict[str, Any] = {
             "scale": scale and NumberScale(**frozen(scale)),
             "spelling": spelling and form(**spelling),
         }

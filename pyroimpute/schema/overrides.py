@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 from pyroimpute.errors import InputError
@@ -35,12 +34,16 @@ class Overrides:
 
 def _named(listed: Any, names: Sequence[str]) -> list[str]:
     """One entry may list several columns, with commas between, unless it is itself a name."""
-    entries = map(column_name, [listed] if isinstance(listed, str | Integral) else listed)
+    entries = [column_name(each) for each in (listed if _is_list(listed) else [listed])]
     return [
         part.strip()
         for entry in entries
         for part in ([entry] if entry in names else entry.split(","))
     ]
+
+
+def _is_list(listed: Any) -> bool:
+    return isinstance(listed, Iterable) and not isinstance(listed, str)
 
 
 def column_name(label: Hashable) -> str:

@@ -62,7 +62,7 @@ class Pixels:
         """Intensities in [0, 1], with the missing cells unknown."""
         missing = self.missing[items]
         values = torch.where(missing, 0.0, self.values[items].float() / self.white)
-        return Batch(values, ~missing, torch.zeros_like(missing))
+        return Batch.with_unknown(values, missing)
 
     def filled(self, intensities: Tensor) -> Tensor:
         """The user's own values, with the holes taken from intensities of the same shape."""

@@ -45,8 +45,7 @@ def recognise(
         return _numbers(replace(passed, type=form, spelling=spelling), values, bounds, single)
     if bounds:
         raise InputError(f"Column {name!r} holds labels, so it cannot have bounds.")
-    forced = said == "categorical" or isinstance(series.dtype, pd.CategoricalDtype)
-    return _labels(passed, observed, forced, counted=values is not None)
+    return _labels(passed, observed, said == "categorical", counted=values is not None)
 
 
 def _as_text(value: Any) -> str:
@@ -88,7 +87,12 @@ def _is_id(name: str, values: np.ndarray) -> bool:
 
 def _numbers(column: Column, values: np.ndarray, bounds: Bounds | None, single: bool) -> Column:
     low, high = _checked_bounds(column, bounds) if bounds else (None, None)
-    values = values[values == values.clip(low, high)] if bounds else values
+    values = values[
+        ~(
+            (values < (low if low is not None else -np.inf))
+            | (values > (high if high is not None else np.inf))
+        )
+    ]
     if not len(values):
         raise InputError(f"No value of column {column.name!r} lies within its bounds.")
     if column.type == "number" and not (values % 1).any():
@@ -110,7 +114,7 @@ def _checked_bounds(column: Column, bounds: Any) -> Bounds:
         raise InputError(
             f"The bounds of column {column.name!r} must be a low and a high value, not {bounds!r}."
         ) from None
-    return (-np.inf if low is None and high is None else low), high
+    return low, high
 
 
 def _labels(column: Column, observed: pd.Series, forced: bool, counted: bool) -> Column:
@@ -124,9 +128,8 @@ def _labels(column: Column, observed: pd.Series, forced: bool, counted: bool) ->
     once = (counts == 1).sum() > len(observed) / 2 and len(observed) > 3
     prose = len(counts) > FEW_LEVELS and np.mean([len(str(each)) for each in distinct[:200]]) > 50
     many = len(counts) > MAX_LEVELS and (named or TEXT_NAME.search(column.name))
-    if many or (not forced and (once or prose or (named and len(counts) > FEW_LEVELS))):
-        if not forced or once or named:
-            return replace(column, type="id" if named else "text")
+    if not forced and (many or once or prose or (named and len(counts) > FEW_LEVELS)):
+        return replace(column, type="id" if named else "text")
     merged: dict[str, tuple[held.Level, int]] = {}
     for label, count in zip(distinct[: 3 * MAX_LEVELS], counts.tolist(), strict=False):
         level, before = merged.get(key := held.key_of(label), (held.level_of(label), 0))
@@ -151,7 +154,7 @@ def copies(columns: Sequence[Column], numbers: Sequence[np.ndarray]) -> dict[str
     found: dict[str, str] = {}
     heads = np.array([each[:200] for each in numbers])
     for index, column in enumerate(columns):
-        for earlier in np.flatnonzero(~(np.abs(heads[:index] - heads[index]) > 0).any(1)):
+        for earlier in np.flatnonzero(~(np.abs(heads[:index] - heads[index]) > 0).any(1)).tolist():
             other, both = columns[earlier], ~np.isnan(numbers[index] + numbers[earlier])
             shared = numbers[index][both]
             if other.name in found or other.levels != column.levels or not len(shared):

@@ -106,9 +106,9 @@ def fit_scale(
     knots = np.r_[tails, distinct[[0, -1]], quantiles, atoms, edges[np.isfinite(edges)]]
     knots = np.unique(knots)
     passed = sum(below[np.searchsorted(distinct, knots, side)] for side in ("left", "right")) / 2
-    scores = (1 - RANK_SHARE) * curve(knots) + RANK_SHARE * normal_score(
-        (passed + 0.5) / (len(values) + 1)
-    )
+    smooth, ranked = curve(knots), normal_score((passed + 0.5) / (len(values) + 1))
+    ranked += smooth - curve(knots.clip(distinct[0], distinct[-1]))  # ranks say nothing of tails
+    scores = (1 - RANK_SHARE) * smooth + RANK_SHARE * ranked
     return NumberScale(
         tuple(knots.tolist()),
         tuple((scores + 1e-4 * np.arange(len(knots))).tolist()),  # apart in single precision too

@@ -107,14 +107,14 @@ def with_fills(series: pd.Series, holes: np.ndarray, fills: Any) -> Any:
     """A copy of the series' cells with the holes filled, in its own dtype where that can be."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fO":
+        if dtype.kind == "f" and holes.all() and form_of(pd.Series(fills)) != "number":
+            return pd.Series(fills).infer_objects().array  # floats only because it had no values
         cells = series.to_numpy(copy=True)
         try:
-            cells[holes] = (
-                fills if getattr(fills, "dtype", object) in (float, object) else list(fills)
-            )
-        except (TypeError, ValueError):  # pandas holds a column of holes alone as floats
+            cells[holes] = fills if isinstance(fills, np.ndarray) else list(fills)
+        except ValueError:  # a label that is no number, among labels that are
             cells = cells.astype(object)
-            cells[holes] = list(fills)
+            cells[holes] = fills
         return cells
     array = series.array.copy()
     if isinstance(array, pd.Categorical):

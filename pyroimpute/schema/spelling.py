@@ -117,13 +117,14 @@ def number_spelling(cells: np.ndarray, decimal: str) -> NumberSpelling | None:
     decimal = max(".,", key=lambda mark: (votes[mark], mark == decimal))
     wholes, _, fractions = zip(*(each["digits"].partition(decimal) for each in found), strict=True)
     places = set(map(len, fractions))
+    prefix, suffix = (
+        Counter(each[part] for each in found).most_common(1)[0][0] for part in ("prefix", "suffix")
+    )
     return NumberSpelling(
         decimal,
         next((mark for whole in wholes for mark in whole if not mark.isdigit()), ""),
-        *(
-            Counter(each[part] for each in found).most_common(1)[0][0]
-            for part in ("prefix", "suffix")
-        ),
+        prefix,
+        suffix,
         places.pop() if len(places) == 1 and fractions[0] else None,
     )
 

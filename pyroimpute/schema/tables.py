@@ -132,8 +132,9 @@ class TableSchema:
         for column, own, known, result in zip(self.modelled, merged, seen, values, strict=True):
             scale, places = column.scale, known.nonzero()
             result[places] = scale.score(own[places]).clip(-40, 40) if scale else own[places]
-        both = (torch.from_numpy(each.T.copy()) for each in (values, seen))
-        return Batch(*both, torch.zeros(seen.shape[::-1], dtype=torch.bool))
+        return Batch.with_unknown(
+            torch.from_numpy(values.T.copy()), torch.from_numpy(~seen.T.copy())
+        )
 
     def decode(self, numbers: np.ndarray, values: np.ndarray, means: bool) -> np.ndarray:
         """Numbers (filled, n) with their holes filled from the networks' values (n, modelled)."""

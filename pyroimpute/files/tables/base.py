@@ -46,7 +46,8 @@ class TableFile:
         if schema is None:
             check_width(self.names, overrides.by_column(self.names)[0])
         most, random = sampled_rows(SAMPLED_ROWS, len(self.names)), np.random.default_rng(0)
-        kept, keys, limit, self.rows = [], np.zeros(0), 1.0, 0
+        kept: list[pd.DataFrame] = []
+        keys, limit, self.rows = np.zeros(0), 1.0, 0
 
         def thinned() -> tuple[list[pd.DataFrame], np.ndarray]:
             lowest = np.sort(keys.argsort()[:most])

@@ -111,9 +111,9 @@ def _header_place(records: Sequence[tuple[int, int, list[str]]], width: int) -> 
         after = records[place + 1 : place + 2]
         # Export details such as "Exported,2024-01-01" can be as wide as a narrow table.
         detail = after and named <= 2 and (len(cells) < width or after[0][0] > end)
-        if (full or _is_data(cells, [])) and not cells[0].startswith(("# ", "sep=")):
-            if not (detail and _is_header(after[0][2])):
-                return place
+        aside = cells[0].startswith(("# ", "sep=")) or (detail and _is_header(after[0][2]))
+        if (full or _is_data(cells, [])) and not aside:
+            return place
     return 0
 
 

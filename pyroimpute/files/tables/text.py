@@ -117,7 +117,8 @@ class TextTable(TableFile):
 
     def _choose_tokens(self, values: list[list[str]], schema: TableSchema | None) -> None:
         """Among labels, a token is missing if the file plainly uses it so. NA may be Namibia."""
-        known = {column.name: column for column in schema.filled} if schema else {}
+        columns = {column.name.casefold(): column for column in schema.filled} if schema else {}
+        known = {name: columns[key] for name in self.names if (key := name.casefold()) in columns}
         numeric = [
             not known[name].levels
             if name in known
@@ -162,10 +163,8 @@ class TextTable(TableFile):
         return pd.DataFrame(columns.T, frame.index, frame.columns, object, copy=False)
 
     def _note_layout(self) -> None:
-        if title := sum(bool(line.strip()) for line in self.dialect.title):
-            self.notes.append(
-                f"The header is on line {len(self.dialect.title) + 1}. The {title} line{'s' * (title > 1)} of text above it are not data."
-            )
+        if "".join(title := self.dialect.title).strip():
+            self.notes.append(f"The table starts on line {len(title) + 1}, below a title.")
         if not self.dialect.header:
             self.notes.append("The first row is data, not a header, so the columns are V1, V2, ...")
         if self.footer:
