@@ -6,8 +6,6 @@ from typing import Any
 
 import click
 
-from pyroimpute.schema.overrides import Overrides
-
 from . import options
 from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
 
@@ -17,7 +15,9 @@ from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
 @click.option("--data", required=True, help=f"{DATA_HELP} A download's test split is used.")
 @options.data_dir
 @click.option(
-    "--mask", type=EXISTING_FILE, help="White where to hide.  [default: the training mixture]"
+    "--mask",
+    type=EXISTING_FILE,
+    help="White or True where to hide, at the model's size.  [default: the training mixture]",
 )
 @options.invert_mask
 @click.option(
@@ -45,18 +45,18 @@ def evaluate(
 ) -> None:
     """Hide part of some data and score the model's fills. Lower is better."""
     import pyroimpute
-    from pyroimpute.files.datasets import read_dataset, trained_on
-    from pyroimpute.files.images import read_mask
+    from pyroimpute.analysis.samples import some_items
+    from pyroimpute.courses.choosing import Wishes
+    from pyroimpute.files.datasets import read_holes, trained_on
 
     imputer = pyroimpute.load(model)
     if imputer.model.schema.kind == "table":
         options.refuse_options(["mask", "invert_mask"], "is not for tables")
-        truth = _rows(imputer, data, items, seed, options.overrides(reading))
-    else:
-        truth = read_dataset(data, data_dir, test=True).some(items, seed).masked()
+    wishes = Wishes(overrides=options.overrides(reading), data_dir=data_dir)
+    truth = some_items(data, imputer.model.schema, wishes, items, seed, test=True)[0]
     if any(trained_on(record.data, data) for record in imputer.model.history):
         say(f"The model was trained on {data}, so these scores flatter it. Use held-out data.")
-    holes = read_mask(mask, invert_mask) if mask else None
+    holes = read_holes(mask, invert_mask) if mask else None
     scores = pyroimpute.evaluate(
         imputer,
         truth,
@@ -70,21 +70,7 @@ def evaluate(
         click.echo(json.dumps(scores))
         return
     click.echo(f"{scores['items']:,} items, {scores['hidden_share']:.0%} hidden")
-    click.echo(f"{'':<8}{'model':>10}{'mean fill':>12}")
+    click.echo(f"{'':<12}{'model':>10}{'mean fill':>12}")
     for name, value in scores["model"].items():
         baseline = f"{scores['mean_fill'][name]:12.3f}" if name in scores["mean_fill"] else ""
-        click.echo(f"{name:<8}{value:10.3f}{baseline}")
-
-
-def _rows(imputer: Any, data: str, items: int, seed: int, overrides: Overrides) -> Any:
-    """Some rows of a table file or a 2-D array."""
-    from pyroimpute.files.datasets import read_dataset
-    from pyroimpute.files.suffixes import is_table_file
-    from pyroimpute.files.tables import open_table
-    from pyroimpute.schema.rows import Rows
-
-    if not is_table_file(data):
-        return read_dataset(data).some(items, seed).images
-    table = open_table(Path(data).expanduser(), overrides, imputer.schema)
-    some = table.sample.sample(min(items, len(table.sample)), random_state=seed % 2**32)
-    return Rows(imputer.schema, some, None, table.text)
+        click.echo(f"{name:<12}{value:10.3f}{baseline}")

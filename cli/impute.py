@@ -1,5 +1,6 @@
 """impute: its options, and which of them go with which kind of input."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -7,20 +8,28 @@ import click
 from pyroimpute.errors import InputError
 
 from . import options
+from .impute_array import impute_array
 from .impute_images import impute_images
 from .impute_table import FITTING_OPTIONS, impute_table
 from .options import COUNT, EXISTING, PATH, SEED
 
 COMMON = ("model", "out", "draws", "best_guess", "seed", "device", "overwrite")
+COMMANDS: dict[str, Callable[..., None]] = {
+    "table": impute_table,
+    "image": impute_images,
+    "array": impute_array,
+}
 OWN_OPTIONS = {
     "table": ("with_original", "indicators", *options.READING_OPTIONS, *FITTING_OPTIONS),
-    "image": ("mask", "invert_mask", "candidates", "sheet"),
+    "image": ("mask", "invert_mask", "dilate", "candidates", "sheet"),
+    "array": ("mask", "invert_mask", "candidates"),
 }
 
 
 @click.command()
 @click.option("--table", type=EXISTING, help="A CSV, TSV or Parquet file.")
 @click.option("--image", type=EXISTING, help="An image, or a folder of them.")
+@click.option("--array", type=options.EXISTING_FILE, help="A .npy file, with NaN or a --mask.")
 @click.option(
     "--model",
     help="A model file.  [default: for a table, one fitted on it; for an image, mnist, which "
@@ -41,10 +50,16 @@ OWN_OPTIONS = {
 @click.option(
     "--mask",
     type=EXISTING,
-    help="White where pixels are missing; a file, or a folder paired by name.  "
+    help="White or True where values are missing; a file, or a folder paired by name.  "
     "[default: the transparent pixels]",
 )
 @options.invert_mask
+@click.option(
+    "--dilate",
+    type=click.IntRange(min=0),
+    default=0,
+    help="Grow an image's holes by this many pixels.",
+)
 @options.candidates
 @click.option("--sheet", type=PATH, help="Also write one picture of the input beside its draws.")
 @click.option("--with-original", is_flag=True, help="With --draws, add the table itself as .imp 0.")
@@ -53,16 +68,13 @@ OWN_OPTIONS = {
 @options.budget
 @click.option("--save-model", type=PATH, help="Keep the model fitted on the table.")
 def impute(**given: Any) -> None:
-    """Fill the holes in a table or in images. Observed values come back exactly."""
+    """Fill the holes in a table, images or an array. Observed values come back exactly."""
     if len(kinds := [kind for kind in OWN_OPTIONS if given[kind]]) != 1:
         raise InputError(f"Give one of {', '.join(map(options.flag, OWN_OPTIONS))}.")
     own = (kind := kinds[0], *COMMON, *OWN_OPTIONS[kind])
     options.refuse_options(given.keys() - own, f"does not go with {options.flag(kind)}")
     if given["best_guess"] and (given["draws"] or 1) > 1:
         raise InputError("--best-guess gives one completion. Leave out either it or --draws.")
-    chosen = {name: given[name] for name in own}
-    if kind == "table":
-        impute_table(**chosen)
-    else:
-        chosen["draws"] = chosen["draws"] or 1
-        impute_images(**chosen)
+    if given["invert_mask"] and not given["mask"]:
+        raise InputError("--invert-mask needs a --mask.")
+    COMMANDS[kind](**{name: given[name] for name in own})

@@ -1,26 +1,26 @@
 """impute --image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pyroimpute.errors import InputError
 from pyroimpute.files.writing import check_output, protect_inputs
 
+from . import options
 from .options import say
 
-if TYPE_CHECKING:
-    from pyroimpute.files.holed import HoledPicture
-    from pyroimpute.imputers.grid import GridImputer
+LISTED = 10  # with more images than this, their shares of holes are summed up
 
 
 def impute_images(
     image: Path,
     mask: Path | None,
     invert_mask: bool,
+    dilate: int,
     model: str | None,
     out: Path | None,
-    draws: int,
+    draws: int | None,
     device: str,
     best_guess: bool,
     seed: int | None,
@@ -28,63 +28,62 @@ def impute_images(
     sheet: Path | None,
     overwrite: bool,
 ) -> None:
-    """Fill the holes in images. Observed pixels come back exactly."""
-    from pyroimpute.files import sheet as sheets
     from pyroimpute.files.holed import paired_files, read_holed
     from pyroimpute.files.images import WRITABLE, write_picture
+    from pyroimpute.files.sheet import Sheet
 
-    if invert_mask and not mask:
-        raise InputError("--invert-mask needs a --mask.")
-    pairs = paired_files(image, mask)
-    out, targets = _targets(image, [file for file, _ in pairs], out, draws)
+    pairs, draws = paired_files(image, mask), draws or 1
+    out, target = _targets(image, [file for file, _ in pairs], out, draws)
     extras = [check_output(sheet, WRITABLE)] if sheet else []
     if not overwrite:
         inputs = [file for pair in pairs for file in pair]
-        outputs = [path for paths in targets for path in paths] + extras
-        protect_inputs(inputs, outputs, "Choose another name, or add --overwrite.")
+        outputs = (target(file, number) for file, _ in pairs for number in range(draws))
+        protect_inputs(inputs, chain(outputs, extras), "Choose another name, or add --overwrite.")
 
     from pyroimpute.api import load_grid_imputer
-    from pyroimpute.randomness import derived_seed
+    from pyroimpute.filling.images import ImageFiller, Job
 
-    imputer, rows, failures = load_grid_imputer(model or "mnist", device), [], 0
-    for index, ((file, mask_file), paths) in enumerate(zip(pairs, targets, strict=True)):
-        try:
-            holed = read_holed(file, mask_file, invert_mask)
-            say(f"{file}: {_describe(holed)}")
-            if model is None:
-                _require_digit(imputer, holed, file)
-            # The first image keeps the seed itself, and so draws as it does in Python.
-            own_seed = derived_seed(seed, index) if index and seed is not None else seed
-            arrays = (
-                [imputer.best_guess(*holed.arrays, candidates=candidates)]
-                if best_guess
-                else imputer.impute(
-                    *holed.arrays, draws=draws, seed=own_seed, candidates=candidates
-                )
-            )
-        except InputError as error:
-            if not image.is_dir():
-                raise
-            say(f"Skipped {file}: {error}")
-            failures += 1
-            continue
-        completions = [holed.filled(array) for array in arrays]
-        paths[0].parent.mkdir(parents=True, exist_ok=True)
-        for completion, path in zip(completions, paths, strict=True):
+    imputer, shares, page = load_grid_imputer(model or "mnist", device), [], Sheet()
+    filler = ImageFiller(imputer, None if best_guess else draws, seed, candidates)
+
+    def jobs() -> Iterator[Job]:
+        for file, mask_file in pairs:
+            try:
+                job = Job(file, read_holed(file, mask_file, invert_mask).dilated(dilate))
+                share = job.holed.holes.mean()
+                if len(pairs) <= LISTED or share in (0, 1):
+                    say(f"{file}: {_describe(share)}")
+                filler.check(job, digits_only=model is None)
+            except InputError as error:
+                if not image.is_dir():
+                    raise
+                say(f"Skipped {file}: {error}")
+                continue
+            shares.append(share)
+            yield job
+
+    with options.progress(len(pairs) * draws, "Filling", image.is_dir()) as advance:
+        for job, number, completion in filler.completions(jobs()):
+            (path := target(job.file, number)).parent.mkdir(parents=True, exist_ok=True)
             write_picture(completion, path)
-        rows += [sheets.sheet_row(holed, completions)] if sheet else []
-    if sheet and rows:
-        write_picture(sheets.sheet(rows), sheet)
-    if written := (len(pairs) - failures) * draws:
-        say(f"Wrote {written} completion{'s' * (written > 1)} to {out}.")
-    if failures:
+            if sheet:
+                page.add(job.file, job.holed, completion)
+            advance(1)
+    if shares and sheet:
+        write_picture(page.picture(), sheet)
+    if shares and len(pairs) > LISTED:
+        say(f"From {min(shares):.1%} to {max(shares):.1%} of each image's pixels are missing.")
+    if written := len(shares) * draws:
+        say(f"Wrote {written:,} completion{'s' * (written > 1)} to {out}.")
+    if failures := len(pairs) - len(shares):
         raise InputError(f"{failures} of {len(pairs)} images could not be filled.")
 
 
 def _targets(
     image: Path, files: Sequence[Path], out: Path | None, draws: int
-) -> tuple[Path, list[list[Path]]]:
-    """Where the output goes, and each image's files there."""
+) -> tuple[Path, Callable[[Path, int], Path]]:
+    """Where the output goes, and the file there for each draw of each image."""
+    from pyroimpute.files.holed import by_stem
     from pyroimpute.files.images import LOSSLESS, LOSSY, WRITABLE
 
     name = f"{image.resolve().name if image.is_dir() else image.stem}-imputed"
@@ -94,28 +93,21 @@ def _targets(
             out = (out or Path()) / f"{name}{suffix}"
         if out.suffix.lower() in LOSSY:
             say("JPEG is lossy, so the observed pixels will not be exact. Use .png to keep them.")
-        return out, [[check_output(out, WRITABLE)]]
+        single = check_output(out, WRITABLE)
+        return out, lambda file, number: single
     out = out or Path(name)
     if not out.is_dir() and (out.exists() or out.suffix.lower() in WRITABLE):
         raise InputError(
             f"With several draws or images --out must be a folder, not {out}. For one picture of "
             "them all, add --sheet FILE.png."
         )
-    return out, [[out / f"{file.stem}-{k}.png" for k in range(1, draws + 1)] for file in files]
+    by_stem(files)  # two of one stem would be written to one name
+    return out, lambda file, number: out / f"{file.stem}-{number + 1}.png"
 
 
-def _describe(holed: "HoledPicture") -> str:
-    share = f"{holed.holes.mean():.1%} of the pixels are missing"
-    if not holed.holes.any():
-        return f"{share}, so the image comes back unchanged."
-    return f"{share}, so the model draws alone." if holed.holes.all() else f"{share}."
-
-
-def _require_digit(imputer: "GridImputer", holed: "HoledPicture", file: Path) -> None:
-    framing = imputer.schema.frame(imputer.schema.read(*holed.arrays, any_size=True))
-    if not framing.looks_like_ink_on_paper().all():
-        raise InputError(
-            f"{file} does not look like a digit on a plain background, and the default model "
-            "knows digits only. (A dark digit needs some of its border outside the mask.) Train on "
-            "such images with `pyroimpute train --data FOLDER`, or insist with --model mnist."
-        )
+def _describe(share: float) -> str:
+    ending: dict[float, str] = {
+        0: ", so the image comes back unchanged",
+        1: ", so the model draws alone",
+    }
+    return f"{share:.1%} of the pixels are missing{ending.get(share, '')}."

@@ -60,18 +60,21 @@ def latent(
         raise InputError("--mask needs an --image.")
     from pyroimpute.analysis import plots
     from pyroimpute.analysis.figures import save_figure
-    from pyroimpute.files.datasets import SAMPLE, read_dataset
+    from pyroimpute.analysis.samples import some_items
+    from pyroimpute.courses.choosing import Wishes
+    from pyroimpute.files.datasets import SAMPLE
     from pyroimpute.files.holed import read_holed
 
     imputers = _load(models)
     if image:
-        trained_on = next(iter(imputers.values())).model.history[0].data
+        first = next(iter(imputers.values())).model
+        trained_on = first.history[0].data
         # The packaged sample is part of MNIST, and needs no download.
         if not (data := data or (SAMPLE if trained_on == "mnist" else trained_on)):
             raise InputError(f"{models[0]} does not name the data it learnt. Give --data.")
-        items = read_dataset(data, data_dir).some(PLOTTED_ITEMS, seed=0)
+        items, labels = some_items(data, first.schema, Wishes(data_dir=data_dir), PLOTTED_ITEMS, 0)
         x, missing = read_holed(image, mask, invert_mask).arrays
-        figure = plots.plot_posterior(imputers, x, missing, items.masked(), items.labels)
+        figure = plots.plot_posterior(imputers, x, missing, items, labels)
     else:
         figure = plots.plot_latent_grids(imputers)
     save_figure(figure, out)
@@ -137,7 +140,13 @@ def _load(models: Sequence[str]) -> "dict[str, GridImputer]":
 
     stems = [Path(model).stem for model in models]
     titles = stems if len(set(stems)) == len(stems) else models
-    return {title: load_grid_imputer(model) for title, model in zip(titles, models, strict=True)}
+    imputers = {
+        title: load_grid_imputer(model) for title, model in zip(titles, models, strict=True)
+    }
+    for imputer in imputers.values():
+        if imputer.schema.kind != "image":
+            raise InputError(f"This plot is for a model of images, not of {imputer.schema}.")
+    return imputers
 
 
 def _check_out(out: Path, *inputs: Path | None) -> None:

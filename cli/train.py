@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from pyroimpute.errors import InputError
 from pyroimpute.files.writing import check_model_output, check_writable
-from pyroimpute.recipe import MAX_LATENT_DIM, MAX_MEMBERS, PRESETS, SIZES, flow_layers
+from pyroimpute.recipe import LAYOUTS, MAX_LATENT_DIM, MAX_MEMBERS, PRESETS, SIZES, flow_layers
 
 from . import options
 from .options import DATA_HELP, PATH, SEED, say, together
@@ -22,12 +22,22 @@ if TYPE_CHECKING:
 PLACES = ("out", "resume", "overwrite", "data_dir")
 BUDGET = ("steps", "minutes")
 MAY_CHANGE_ON_RESUME = (*BUDGET, "device", "data", "full")  # the last two are checked by content
+READING = ("mask", "invert_mask", *options.READING_OPTIONS)
+_layout = click.option(
+    "--layout",
+    type=click.Choice(LAYOUTS),
+    help="Model items whole, or learn patches of them.  [default: by the data]",
+)
 
 
 def _shared(out: str, data: str | None) -> options.Decorator:
     as_stage_one = "" if data else "  [default: as for stage one]"
     return together(
         click.option("--data", default=data, help=DATA_HELP + as_stage_one),
+        click.option(
+            "--mask", help="The data's own holes: an image, a folder of them, or a .npy file."
+        ),
+        options.invert_mask,
         options.kind,
         options.data_dir,
         click.option("--out", type=PATH, default=out, help="The model file to write."),
@@ -47,7 +57,7 @@ def _shared(out: str, data: str | None) -> options.Decorator:
         options.device,
         click.option("--resume", is_flag=True, help="Continue the stopped run for this --out."),
         click.option("--overwrite", is_flag=True, help="Replace a model or a stopped run."),
-        options.columns if data else options.reading,
+        together(_layout, options.columns) if data else options.reading,
     )
 
 
@@ -159,22 +169,29 @@ def _as_resumed(chosen: dict[str, Any], resume_file: "ResumeFile") -> dict[str, 
 def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "ResumeFile") -> "Model":
     from pyroimpute import fitting
     from pyroimpute.checkpoint import load_model
-    from pyroimpute.courses.choosing import course_for
+    from pyroimpute.courses.choosing import Wishes, course_for
     from pyroimpute.devices import choose_device
     from pyroimpute.files.datasets import lasting_name
     from pyroimpute.training.budget import Budget
 
     budget, device = Budget(chosen["steps"], chosen["minutes"]), choose_device(chosen["device"])
     data, size, kind, model = chosen["data"], chosen["size"], chosen["kind"], None
+    reading = {name: chosen[name] for name in READING}
     if "full" in chosen:
         model = load_model(chosen["full"])
+        if data is None or lasting_name(data) == model.history[0].data:
+            reading |= {
+                name: value for name, value in model.history[0].reading.items() if not reading[name]
+            }
         data, size = data or model.history[0].data, size or model.history[0].size
         if data is None:
             raise InputError(f"{chosen['full']} does not name the data it learnt. Give --data.")
         if chosen["latent_dim"] not in (None, latent_dim := model.full_settings.latent_dim):
             raise InputError(f"Stage one fixed --latent-dim at {latent_dim}. Leave the option out.")
-    schema = model.schema if model else None
-    course = course_for(data, None, kind, size, options.overrides(chosen), schema, data_dir)
+    reading["mask"] = reading["mask"] and lasting_name(reading["mask"])
+    overrides = options.overrides(chosen | reading)
+    wishes = Wishes(kind, size, chosen.get("layout"), overrides, data_dir, reading["invert_mask"])
+    course = course_for(data, reading["mask"], wishes, model.schema if model else None)
     run = fitting.Run(
         budget,
         chosen["seed"],
@@ -183,6 +200,7 @@ def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "Resume
         lasting_name(data),
         _command(chosen),
         resume_file,
+        reading,
     )
     model = model or fitting.new_model(course, run, chosen["latent_dim"], chosen["members"])
     if "flow" in chosen:

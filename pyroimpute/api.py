@@ -1,5 +1,6 @@
 """fit and load."""
 
+import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 
 from pyroimpute import fitting
 from pyroimpute.checkpoint import load_model
-from pyroimpute.courses.choosing import course_for
+from pyroimpute.courses.choosing import Wishes, course_for
 from pyroimpute.devices import choose_device
 from pyroimpute.errors import ModelFileError
 from pyroimpute.files.datasets import lasting_name
@@ -52,6 +53,7 @@ def fit(
     steps: int | None = None,
     minutes: float | None = None,
     size: str | None = None,
+    layout: str | None = None,
     latent_dim: int | None = None,
     flow: str | Sequence[str] | None = "planar,iaf",
     preset: str = "default",
@@ -74,5 +76,7 @@ def fit(
     name = lasting_name(str(data)) if isinstance(data, str | PathLike) else None
     run = fitting.Run(Budget(steps, minutes), seed, choose_device(device), verbose, name)
     overrides = Overrides(categorical, numeric, ignore, bounds or {}, day_first)
-    course = course_for(data, missing, kind, size, overrides)
+    course = course_for(data, missing, Wishes(kind, size, layout, overrides))
+    for note in course.notes if verbose else ():
+        print(note, file=sys.stderr)
     return imputer_for(fitting.fitted(course, run, latent_dim, members, flow, preset))

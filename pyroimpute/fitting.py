@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -34,6 +35,7 @@ class Run:
     data_name: str | None = None
     command: str | None = None
     resume_file: ResumeFile | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
 
 
@@ -80,7 +82,7 @@ def train(model: Model, course: Course, run: Run) -> None:
     shares = sum(paces[lesson.stage].time_share for lesson in _untaught(model, course))
     if run.resume_file:
         run.resume_file.restore_model(model, _fingerprint(model, course))
-    model.to(choose_device(run.device), torch.float32)
+    model.to(choose_device(run.device), torch.float32).eval()
     for lesson in _untaught(model, course):
         pace, (steps, minutes) = paces[lesson.stage], (run.budget.steps, run.budget.minutes)
         if minutes:
@@ -105,7 +107,7 @@ def _teach(model: Model, course: Course, lesson: Lesson, budget: Budget, run: Ru
     pace, resume_file = course.recipe.paces[lesson.stage], run.resume_file
     seed = derived_seed(run.seed, STAGES.index(lesson.stage), lesson.member or 0)
     with lesson.open(seed) as (stage, source), torch.enable_grad():
-        stage.requires_grad_(True)
+        stage.requires_grad_(True).train()
         trainer = Trainer(stage, source, budget, pace.peak_rate, seed, pace.tolerance)
         if resume_file:
             resume_file.restore_trainer(trainer)
@@ -127,6 +129,7 @@ def _teach(model: Model, course: Course, lesson: Lesson, budget: Budget, run: Ru
             hardware=describe_device(trainer.device),
             validation={term: round(value, 3) for term, value in trainer.progress.best.items()},
             command=run.command,
+            reading=run.reading,
         )
     )
 

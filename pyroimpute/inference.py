@@ -18,12 +18,13 @@ LATENTS_AT_ONCE = 4096
 MEAN_LOT = 8
 
 
-def _items_at_once(batch: Batch) -> int:
-    return min(LATENTS_AT_ONCE, max(1, CELLS_AT_ONCE // math.prod(batch.values.shape[1:])))
+def _items_at_once(member: Member, batch: Batch) -> int:
+    cells = math.prod(batch.values.shape[1:]) * member.stage.likelihood.cost
+    return min(LATENTS_AT_ONCE, max(1, CELLS_AT_ONCE // cells))
 
 
-def _pieces(batch: Batch) -> list[Batch]:
-    return batch.split(_items_at_once(batch))
+def _pieces(member: Member, batch: Batch) -> list[Batch]:
+    return batch.split(_items_at_once(member, batch))
 
 
 def _lots(total: int, width: int) -> list[int]:
@@ -34,7 +35,7 @@ def _lots(total: int, width: int) -> list[int]:
 
 def _decoded(member: Member, encoding: Encoding, latents: Tensor, piece: Batch) -> Iterator[Any]:
     """The decoder's output for latents (count, n, latent_dim), a few of the count at a time."""
-    for some in latents.split(max(1, _items_at_once(piece) // len(piece))):
+    for some in latents.split(max(1, _items_at_once(member, piece) // len(piece))):
         yield member.stage.decoder(some, encoding.skips)
 
 
@@ -47,7 +48,7 @@ def draw(
     for turn in range(min(count, len(members))):
         member, own = members[(first + turn) % len(members)], values[turn :: len(members)]
         start = 0
-        for piece in _pieces(batch):
+        for piece in _pieces(member, batch):
             own[:, start : start + len(piece)] = _draw_piece(member, piece, len(own), generator)
             start += len(piece)
     return values
@@ -56,9 +57,7 @@ def draw(
 def _draw_piece(member: Member, piece: Batch, count: int, generator: Generator | None) -> Tensor:
     if member.rounds == 1:
         return _draw_cells(member, piece, ~piece.seen, count, generator)
-    # Neighbouring holes go to different rounds, so that the later can agree with the earlier.
-    turns = ((~piece.seen).flatten(1).cumsum(1) - 1).remainder(member.rounds).view_as(piece.seen)
-    turns = turns.masked_fill(piece.seen, -1)
+    turns = member.stage.likelihood.turns(~piece.seen, member.rounds).masked_fill(piece.seen, -1)
     values = _draw_cells(member, piece, turns == 0, count, generator)
     for turn in range(1, member.rounds):
         items = (turns == turn).flatten(1).any(1).nonzero()[:, 0]
@@ -100,7 +99,7 @@ def mean(members: Sequence[Member], batch: Batch) -> Tensor:
         return likelihood.best_guess(total / sum(member.mean_latents for member in members))
 
     device, likelihood = batch.values.device, members[0].stage.likelihood
-    means = torch.cat([batch.values[:0], *map(piece_mean, _pieces(batch))])
+    means = torch.cat([batch.values[:0], *map(piece_mean, _pieces(members[0], batch))])
     return torch.where(batch.seen, batch.values, means)
 
 
@@ -128,7 +127,7 @@ def log_likelihood(
 
     sums = [
         torch.cat([lot for member in members for lot in log_weights(member, piece)]).logsumexp(0)
-        for piece in _pieces(batch)
+        for piece in _pieces(members[0], batch)
     ]
     bounds = torch.cat([batch.values.new_empty(0), *sums]) - math.log(particles * len(members))
     return torch.where(batch.hidden.flatten(1).any(1), bounds, 0.0)

@@ -27,13 +27,14 @@ class Member:
     ) -> Tensor:
         """(count, n, latent_dim). With `shared`, all the items use the same random numbers.
 
-        Those come in opposite pairs, which steadies a mean.
+        Those come in opposite pairs, and an odd one is 0, which steadies a mean.
         """
         items, latent_dim = encoding.posterior.shape()
         shape = (self.candidates, count, 1 if shared else items)
         noise = encoding.context.new_empty((*shape, latent_dim)).normal_(generator=generator)
         if shared:
             noise[:, 1::2] = -noise[:, : count - 1 : 2]
+            noise[:, count - count % 2 :] = 0
         latents = encoding.push(noise)
         if self.critic is None:
             return latents[0]

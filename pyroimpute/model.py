@@ -1,7 +1,7 @@
 """Everything that a model file holds: the schema, the members' stages, and how they were made."""
 
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 from torch import nn
 
@@ -28,6 +28,7 @@ class Record:
     hardware: str
     validation: dict[str, float]
     command: str | None
+    reading: dict[str, Any] = field(default_factory=dict)  # the options that the data was read with
 
 
 class Model(nn.Module):

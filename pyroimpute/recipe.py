@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +10,8 @@ from pyroimpute.errors import InputError
 
 FLOW_LAYERS = ("planar", "iaf")
 SIZES = ("small", "large")
-KINDS = ("image", "table")
+KINDS = ("table", "image", "signal", "video", "volume", "array", "tokens")
+LAYOUTS = ("whole", "patches")
 PRESETS = ("default", "paper")
 STAGE_TITLES = {
     "full": "stage one",
@@ -27,10 +28,12 @@ MAX_CANDIDATES = 256
 class GridSize:
     """How large one encoder and its decoder are."""
 
-    channels: int  # at the finest level; twice as many below it
+    channels: int  # at the finest level; `widening` times as many below it
     hidden: int  # width of the dense layers
     encoder_blocks: Sequence[int]  # residual blocks: finest level, each other level, dense
     decoder_blocks: Sequence[int]
+    bottom_cells: int = 64  # levels halve the grid until no more than this are left
+    widening: int = 2
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,38 @@ RECIPES = {
 }
 
 
+BATCH_CELLS = 1 << 17
+
+
+def grid_recipe(size: str, shape: Sequence[int], tokens: bool) -> Recipe:
+    """For real values and tokens. Their detail is drawn in rounds, so the latent can be coarse."""
+    axes, cells, large = len(shape) - 1, math.prod(shape[1:]), size == "large"
+    wider, longer = (1.5, 6) if large else (1, 1)
+    if tokens:
+        networks = GridSize(int(96 * wider), 96, (2, 1, 0), (1, 0, 0), 16, widening=1)
+        batch_cells, rounds = BATCH_CELLS // 32, 6
+    elif axes == 1:
+        channels = int(max(32, 4 * shape[0]) * wider)
+        networks = GridSize(channels, 128, (1, 1, 1), (1, 1, 0), 8, widening=1)
+        batch_cells, rounds = BATCH_CELLS // 8, 6
+    else:
+        channels = int(max(32, 2**axes * shape[0]) * wider)
+        networks = GridSize(channels, 128, (1, 1, 1), (1, 1, 0))
+        batch_cells, rounds = BATCH_CELLS, 5
+    batch_size = min(128, max(8, batch_cells // cells))
+    coarse = replace(networks, channels=16, encoder_blocks=(0, 0, 1), decoder_blocks=(0, 0, 1))
+    return Recipe(
+        FullSettings(
+            coarse, latent_dim=8, kl_weight=1.0 if tokens else max(1.0, math.prod(shape) / 200)
+        ),
+        PartialSettings(networks, 64, flow_depth=2, flow_hidden=64, rounds=rounds, mean_latents=4),
+        {
+            "full": Pace(200 * longer, batch_size, 6e-3, 0.05),
+            "partial": Pace(2500 * longer, batch_size, 4e-3, 0.95),
+        },
+    )
+
+
 LARGE_TABLE = 2500  # rows
 SAMPLED_ROWS, SAMPLED_CELLS = 250_000, 4_000_000
 
@@ -140,7 +175,7 @@ def table_recipe(size: str, rows: int, columns: int) -> Recipe:
         networks, latent_dim = TableSize(48, 1, 1, components=3), 2
         paces = {
             "full": Pace(60, 256, 2e-2, 0.05),
-            "partial": Pace(min(500, 40 + 2 * rows), 128, 1e-2, 0.95, tolerance),
+            "partial": Pace(min(450, 40 + 2 * rows), 128, 8e-3, 0.95, tolerance),
         }
     else:
         networks, latent_dim = TableSize(128, 1, 1, components=3), 2

@@ -39,7 +39,10 @@ def test_parallel_cross_validation_of_a_pipeline():
     y = random.normal(size=200)
     x = y[:, None] + 0.1 * random.normal(size=(200, 4))
     x[random.random(x.shape) < 0.3] = np.nan
-    assert cross_val_score(make_pipeline(quick(), LinearRegression()), x, y, cv=2, n_jobs=2).min() > 0.9
+    assert (
+        cross_val_score(make_pipeline(quick(), LinearRegression()), x, y, cv=2, n_jobs=2).min()
+        > 0.9
+    )
 
 
 def test_labels_and_empty_columns_in_a_column_transformer(holed):

@@ -25,7 +25,11 @@ def clean():
     for k in range(40):
         day = pd.Timestamp("2024-01-05") + pd.Timedelta(days=int(random.integers(300)))
         cells = [f"00{k % 3}", str(9 * 10**18 + k), str(random.integers(2, 60))]
-        cells += [f"{random.integers(9000, 20000) / 10:.2f}", f"{day:%Y-%m-%d}", "DE FR US".split()[k % 3]]
+        cells += [
+            f"{random.integers(9000, 20000) / 10:.2f}",
+            f"{day:%Y-%m-%d}",
+            ["DE", "FR", "US"][k % 3],
+        ]
         if k % 2:
             cells[2 + k // 2 % 4] = ""
         lines.append(",".join(cells))
@@ -39,7 +43,9 @@ def fill(run):
     def filled(text, *words, name="in.csv"):
         Path(name).write_bytes(text.encode(errors="surrogateescape"))
         quick = ("--seed", 0) if "--model" in words else QUICK
-        filled.said = run("impute", "--table", name, "--out", out := f"out{name[2:]}", *quick, *words)
+        filled.said = run(
+            "impute", "--table", name, "--out", out := f"out{name[2:]}", *quick, *words
+        )
         return Path(out).read_bytes().decode(errors="surrogateescape")
 
     return filled
@@ -54,7 +60,9 @@ def by_cell(change, separator=","):
 
     def form(text):
         header, *rows = (line.split(",") for line in text.splitlines())
-        rows = [[change(cell, name) for cell, name in zip(row, header, strict=True)] for row in rows]
+        rows = [
+            [change(cell, name) for cell, name in zip(row, header, strict=True)] for row in rows
+        ]
         return "".join(separator.join(row) + "\n" for row in [header, *rows])
 
     return form
@@ -71,7 +79,12 @@ def dates(form):
 def test_observed_cells_keep_their_text_and_draws_take_their_spelling(fill, clean):
     before, after = cells(clean), cells(fill(clean))
     assert after.where(before != "", "").equals(before)
-    patterns = {"size": r"\d+", "price": r"\d+\.\d0", "day": r"202\d-\d\d-\d\d", "country": "DE|FR|US"}
+    patterns = {
+        "size": r"\d+",
+        "price": r"\d+\.\d0",
+        "day": r"202\d-\d\d-\d\d",
+        "country": "DE|FR|US",
+    }
     assert all(after[name].str.fullmatch(pattern).all() for name, pattern in patterns.items())
     said = " ".join(fill.said.split())
     assert "serial_id id passed through 0.0%" in said
@@ -95,7 +108,9 @@ FORMS = {
     "quoted": by_cell(lambda cell, _: cell and f'"{cell}"'),
     "Latin-1": lambda text: text.replace("FR", "F\udce9").replace("size", "gr\udcf6\udcdfe"),
     "thousands": in_column("price", lambda cell: f"{float(cell):,.2f}", "\t"),
-    "thousands points": in_column("price", lambda cell: f"{float(cell):_.2f}".replace(".", ",").replace("_", "."), ";"),
+    "thousands points": in_column(
+        "price", lambda cell: f"{float(cell):_.2f}".replace(".", ",").replace("_", "."), ";"
+    ),
     "currency": in_column("price", "${}".format),
     "per cent": in_column("size", "{}%".format),
     "day first": dates("{:%d/%m/%Y}".format),
@@ -142,7 +157,13 @@ def test_a_file_without_a_header_loses_no_row(fill, clean):
 
 @pytest.mark.parametrize(
     ("empty", "words", "is_label"),
-    [("", (), True), ("7", (), False), ("NA", (), False), ("", ("--missing", "NA"), False), ("7", ("--missing", ""), True)],
+    [
+        ("", (), True),
+        ("7", (), False),
+        ("NA", (), False),
+        ("", ("--missing", "NA"), False),
+        ("7", ("--missing", ""), True),
+    ],
 )
 def test_na_among_labels(fill, clean, empty, words, is_label):
     rows = [f"{empty if k == 3 else k * k},{('NA', 'None', 'US')[k % 3]}" for k in range(30)]
@@ -154,7 +175,9 @@ def test_na_among_labels(fill, clean, empty, words, is_label):
 
 def test_text_stays_text(fill):
     labels = ["=1+1", "+", "-", "@x", 'say "hi", twice', "two\nlines"]
-    table = pd.DataFrame({"x": np.arange(60) % 7, "=label": labels * 10}).mask(np.eye(60, 2, -4) > 0)
+    table = pd.DataFrame({"x": np.arange(60) % 7, "=label": labels * 10}).mask(
+        np.eye(60, 2, -4) > 0
+    )
     filled = cells(fill(table.to_csv(index=False), "--indicators"))
     assert list(filled["=label"].drop(5)) == list(table["=label"].drop(5))
     assert list(filled)[2:] == ["imputed_x", "imputed_=label"]
@@ -184,7 +207,9 @@ def test_a_saved_model_fills_new_rows_as_python_does(run, fill, clean):
     frame = cells(clean).replace("", None)
     in_python = pyroimpute.load("model.safetensors").impute(frame, seed=0)
     assert in_python.to_csv(index=False, lineterminator="\n") == first
-    one = cells(fill("Country;day;price;size;code\nNA;;;12;007\n", "--model", "model.safetensors"), sep=";")
+    one = cells(
+        fill("Country;day;price;size;code\nNA;;;12;007\n", "--model", "model.safetensors"), sep=";"
+    )
     assert (one.Country[0], one.code[0], one.day[0][:3]) == ("NA", "007", "202")
     assert "never saw: '007'" in fill.said
     assert "country" in run("info", "model.safetensors")
@@ -213,7 +238,9 @@ def test_parts_join_up_and_the_sample_is_bounded(fill, clean, monkeypatch):
 
 
 def test_parquet_keeps_its_types(run, holed):
-    table = holed.set_axis(holed.index * 7).assign(wide=pd.array([2**62 + 1, None] * 300), lists=[[1]] * 600)
+    table = holed.set_axis(holed.index * 7).assign(
+        wide=pd.array([2**62 + 1, None] * 300), lists=[[1]] * 600
+    )
     table.to_parquet("in.parquet", index=True)
     run("impute", "--table", "in.parquet", *QUICK)
     assert pq.read_schema("in-imputed.parquet") == pq.read_schema("in.parquet")

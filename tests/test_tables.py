@@ -163,7 +163,9 @@ COLUMNS = {
     "dates": pd.Series(DAYS.date),
     "dates as text": pd.Series(DAYS.strftime("%d/%m/%Y")),
     "durations": pd.Series(DAYS - DAYS[0]),
-    "decimals": pd.Series([decimal.Decimal(k * k) / 100 + decimal.Decimal("1.00") for k in range(40)]),
+    "decimals": pd.Series(
+        [decimal.Decimal(k * k) / 100 + decimal.Decimal("1.00") for k in range(40)]
+    ),
     "Float32": pd.Series(np.linspace(-1, 1, 40), dtype="Float32"),
     "arrow": pd.Series(np.arange(40) ** 2, dtype="int64[pyarrow]"),
     "objects": pd.Series([True, False] * 20, dtype=object),
@@ -185,7 +187,11 @@ def test_other_dtypes(name):
 
 def test_options_override_what_is_recognised(holed):
     imputer = quick(
-        holed.assign(person_id=holed.index), categorical=["visits"], ignore="smoker", numeric="person_id", bounds={"price": (1, 2)}
+        holed.assign(person_id=holed.index),
+        categorical=["visits"],
+        ignore="smoker",
+        numeric="person_id",
+        bounds={"price": (1, 2)},
     )
     summary, filled = imputer.summary(), imputer.impute(holed)
     assert summary.type["visits"].startswith("label")
@@ -197,7 +203,9 @@ def test_options_override_what_is_recognised(holed):
 def test_hundreds_of_levels():
     level = np.random.default_rng(0).integers(0, 300, 2400)
     table = pd.DataFrame({"x": level % 2 + level / 1e4, "level": [f"L{each}" for each in level]})
-    imputer = pyroimpute.fit(table.mask(np.random.default_rng(1).random(table.shape) < 0.1), steps=100, members=1)
+    imputer = pyroimpute.fit(
+        table.mask(np.random.default_rng(1).random(table.shape) < 0.1), steps=100, members=1
+    )
     assert (imputer.best_guess(table.assign(x=np.nan)).x - table.x).abs().mean() < 0.15
 
 
@@ -232,7 +240,10 @@ def gaussian():
 
 def test_draws_match_the_exact_conditional(gaussian):
     imputer, fresh, hidden, mean, covariance = gaussian
-    draws, spread = imputer.impute(fresh, hidden, draws=200, seed=0)[..., hidden], np.diag(covariance) ** 0.5
+    draws, spread = (
+        imputer.impute(fresh, hidden, draws=200, seed=0)[..., hidden],
+        np.diag(covariance) ** 0.5,
+    )
     assert ((draws.mean(0) - mean).std(0) < 0.27 * spread).all()
     assert draws.std(0).mean(0) == pytest.approx(spread, rel=0.1)
     centred = (draws - draws.mean(0)).reshape(-1, 3)
@@ -243,12 +254,15 @@ def test_draws_match_the_exact_conditional(gaussian):
 def test_log_prob_is_in_the_tables_own_units(gaussian):
     imputer, fresh, hidden, mean, covariance = gaussian
     exact = torch.distributions.MultivariateNormal(torch.tensor(mean), torch.tensor(covariance))
-    gap = exact.log_prob(torch.tensor(fresh[:, hidden])).numpy() - imputer.log_prob(fresh, hidden, seed=0)
+    gap = exact.log_prob(torch.tensor(fresh[:, hidden])).numpy() - imputer.log_prob(
+        fresh, hidden, seed=0
+    )
     assert -0.05 < gap.mean() < 0.3
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("region", ["north", "south", "=east", "-"]), ("smoker", [0, 1]), ("visits", range(12))]
+    ("name", "values"),
+    [("region", ["north", "south", "=east", "-"]), ("smoker", [0, 1]), ("visits", range(12))],
 )
 def test_probabilities_sum_to_one(table_model, survey, name, values):
     rows = survey.iloc[[3] * len(values)].assign(**{name: values})
@@ -281,8 +295,14 @@ def test_evaluate_beats_the_mean(table_model, survey):
     ("call", "message"),
     [
         (lambda m, t: m.impute(t.drop(columns="price")), "no column 'price'"),
-        (lambda m, t: m.impute(t.assign(price=np.where(t.index == 7, np.inf, 1))), "Row 7 of column 'price' is infinite"),
-        (lambda m, t: quick(t.assign(price=np.where(t.index == 7, -np.inf, 1))), "Row 7 of column 'price' is infinite"),
+        (
+            lambda m, t: m.impute(t.assign(price=np.where(t.index == 7, np.inf, 1))),
+            "Row 7 of column 'price' is infinite",
+        ),
+        (
+            lambda m, t: quick(t.assign(price=np.where(t.index == 7, -np.inf, 1))),
+            "Row 7 of column 'price' is infinite",
+        ),
         (lambda m, t: m.impute(t.assign(price="cheap")), "'cheap', which is not a number"),
         (lambda m, t: m.impute(np.zeros((2, 3))), "rows of 14 columns"),
         (lambda m, t: m.impute(t.iloc[0]), "DataFrame or a 2-D array"),
@@ -293,7 +313,10 @@ def test_evaluate_beats_the_mean(table_model, survey):
         (lambda m, t: quick(t, numeric="region"), "not a number"),
         (lambda m, t: quick(t, bounds={"region": (0, 1)}), "cannot have bounds"),
         (lambda m, t: quick(np.zeros((5, 501))), "over the limit of 500"),
-        (lambda m, t: quick(pd.DataFrame({"a": [f"L{k // 3}" for k in range(3300)]})), "limit of 1,000"),
+        (
+            lambda m, t: quick(pd.DataFrame({"a": [f"L{k // 3}" for k in range(3300)]})),
+            "limit of 1,000",
+        ),
         (lambda m, t: quick(np.zeros((9, 1, 4, 4)), ignore="a"), "are for tables"),
     ],
 )

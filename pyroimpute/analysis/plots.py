@@ -118,7 +118,7 @@ def plot_posterior(
     figure, (first, *others) = _panels(1 + len(imputers))
     _show_input(first, _framed(next(iter(imputers.values())), x, missing))
     for axes, (name, imputer) in zip(others, imputers.items(), strict=True):
-        member, items = imputer.members[0], imputer.schema.read(data)[:].to(imputer.device)
+        member, items = imputer.members[0], imputer.as_batch(data, None).to(imputer.device)
         latents = torch.cat([member.full.posterior(some.values).mean for some in items.split(256)])
         classes = None if labels is None else torch.as_tensor(labels, device=imputer.device)
         plane = _plane(latents, classes)

@@ -51,11 +51,11 @@ def evaluate(
     if whole_number("draws", draws) < 2:
         raise InputError("The energy score needs at least two draws.")
     particles, members = whole_number("particles", particles), imputer.samplers(candidates)
-    events, units = imputer.in_units(truth, None)
+    events, units = imputer.in_units(truth, None, in_pieces=True)
     if missing is None and len(events):
         holes = units.usual_holes(events, private_generator(seed, 0))
     else:
-        holes = imputer.in_units(truth, missing)[0].isnan()
+        holes = imputer.in_units(truth, missing, in_pieces=True)[0].isnan()
     if not (hidden := holes & ~events.isnan()).any():
         raise InputError("No known value is hidden, so there is nothing to score.")
     spreads = units.spreads(events).expand(events.shape[1:]).flatten()

@@ -1,52 +1,94 @@
-"""Training on images: each stage of each member in turn."""
+"""Training on images, signals, volumes or tokens: each stage of each member in turn."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
-from torch import Generator, Tensor
+from torch import Tensor
 
+from pyroimpute.batch import Batch
+from pyroimpute.blueprints import GridBlueprint, GridSchema
 from pyroimpute.courses.base import Lesson, Setting
-from pyroimpute.errors import InputError
-from pyroimpute.holes import mixed_holes
+from pyroimpute.courses.gathering import Gathered
 from pyroimpute.model import Model
-from pyroimpute.recipe import RECIPES
+from pyroimpute.networks.interpolation import interpolated
+from pyroimpute.recipe import RECIPES, Recipe, grid_recipe
+from pyroimpute.schema.grids import Grids, coded
 from pyroimpute.schema.images import ImageSchema
-from pyroimpute.schema.pixels import Pixels
-from pyroimpute.training.source import ShuffledItems
+from pyroimpute.training.source import Items, ShuffledItems
+from pyroimpute.training.windows import Windows
 
 # Without a budget, a small data set is not passed over more often than this, within reason.
-MAX_EPOCHS, MIN_STEPS = 60, 300
+MAX_EPOCHS, MAX_WINDOW_EPOCHS, MIN_STEPS = 60, 600, 300
+
+
+@dataclass(frozen=True)
+class _Whole:
+    grids: Grids
+    schema: GridSchema
+
+    def __len__(self) -> int:
+        return len(self.grids)
+
+    def __getitem__(self, items: Tensor) -> Batch:
+        values = self.grids.values
+        return coded(self.schema.coding(values.dtype), values[items], self.grids.missing[items])
+
+
+@dataclass(frozen=True)
+class _WithStandIns:
+    """Stage one encodes whole items, so their own holes are interpolated. No loss scores those."""
+
+    items: Items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, items: Tensor) -> Batch:
+        batch = self.items[items]
+        if batch.seen.all():
+            return batch
+        return replace(batch, values=interpolated(batch.values, batch.seen, batch.values.mean()))
+
+
+def _recipe(schema: GridSchema, size: str) -> Recipe:
+    if not isinstance(schema, ImageSchema) or schema.continuous:
+        return grid_recipe(size, schema.shape, bool(getattr(schema, "tokens", ())))
+    recipe = RECIPES[size]
+    # A true likelihood needs no reweighting.
+    return replace(recipe, full=replace(recipe.full, kl_weight=1.0)) if schema.binary else recipe
 
 
 class GridCourse:
-    def __init__(self, pixels: Pixels, size: str | None, schema: ImageSchema | None) -> None:
-        if schema and pixels.values.shape[1:] != schema.shape:
-            raise InputError(
-                f"Stage one was trained on {schema}, but this data has items of shape "
-                f"{tuple(pixels.values.shape[1:])}."
+    def __init__(self, gathered: Gathered, size: str | None) -> None:
+        self.schema, self.parts, self.notes = gathered.schema, gathered.parts, [gathered.note]
+        self.size = size or "small"
+        schema, recipe = self.schema, _recipe(self.schema, self.size)
+        self.items: Items = _Whole(self.parts[0], schema)
+        self.split, passes = None, MAX_EPOCHS * len(self)
+        if schema.windowed:
+            windows = Windows(
+                self.parts, schema.shape, schema.coding, turned=schema.kind == "image"
             )
-        self.pixels, self.size = pixels, size or "small"
-        self.schema = schema or ImageSchema.describing(pixels)
-        self.notes: list[str] = []
-        recipe = RECIPES[self.size]
-        if self.schema.binary:  # a true likelihood needs no reweighting
-            recipe = replace(recipe, full=replace(recipe.full, kl_weight=1.0))
+            cells = sum(part.missing[:, 0].numel() for part in self.parts)
+            self.items, self.split = windows, windows.split
+            passes = MAX_WINDOW_EPOCHS * cells // math.prod(schema.shape[1:])
+        if not getattr(schema, "tokens", ()):
+            self.items = _WithStandIns(self.items)
         paces = {
-            name: replace(
-                pace,
-                steps=min(pace.steps, max(MIN_STEPS, MAX_EPOCHS * len(pixels) // pace.batch_size)),
-            )
+            name: replace(pace, steps=min(pace.steps, max(MIN_STEPS, passes // pace.batch_size)))
             for name, pace in recipe.paces.items()
         }
         self.recipe = replace(recipe, paces=paces)
 
     def __len__(self) -> int:
-        return len(self.pixels)
+        return sum(map(len, self.parts))
 
     def contents(self) -> Iterable[Tensor]:
-        return self.pixels.values, self.pixels.missing
+        return (each for part in self.parts for each in (part.values, part.missing))
 
     def lessons(self, model: Model) -> list[Lesson]:
         return [
@@ -57,9 +99,11 @@ class GridCourse:
 
     @contextmanager
     def _open(self, model: Model, name: str, member: int, seed: int) -> Iterator[Setting]:
+        holes = partial(
+            cast(GridBlueprint, model.blueprint).holes, rounds=self.recipe.partial.rounds
+        )
         batch_size = self.recipe.paces[name].batch_size
-        holes = None if name == "full" else self._holes
-        yield getattr(model, name)[member], ShuffledItems(self.pixels, batch_size, seed, holes)
-
-    def _holes(self, count: int, generator: Generator) -> Tensor:
-        return mixed_holes(count, self.schema.shape[1:], generator)
+        source = ShuffledItems(
+            self.items, batch_size, seed, None if name == "full" else holes, self.split
+        )
+        yield getattr(model, name)[member], source

@@ -4,13 +4,14 @@ import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyroimpute.errors import InputError
-from pyroimpute.files.images import image_files, read_picture
-from pyroimpute.schema.images import check_training_size
+from pyroimpute.files.collections import Pictures
+from pyroimpute.files.holed import paired_files
+from pyroimpute.files.images import READABLE, read_mask
 
 ASSETS = Path(__file__).parent.parent / "assets"
 SAMPLE = "mnist-sample"
@@ -20,40 +21,61 @@ NAMES = (SAMPLE, *TORCHVISION)
 
 class Dataset(NamedTuple):
     images: np.ndarray
-    missing: np.ndarray | None = None
     labels: np.ndarray | None = None
-
-    def some(self, most: int, seed: int) -> "Dataset":
-        """At most that many items, chosen at random."""
-        chosen = np.sort(np.random.default_rng(seed).permutation(len(self.images))[:most])
-        missing, labels = (None if each is None else each[chosen] for each in self[1:])
-        return Dataset(self.images[chosen], missing, labels)
-
-    def masked(self) -> np.ma.MaskedArray:
-        """The images and their own holes, as one array."""
-        missing = False if self.missing is None else self.missing
-        return np.ma.masked_array(self.images, np.broadcast_to(missing, self.images.shape))
 
 
 def read_dataset(data: str, data_dir: Path | None = None, test: bool = False) -> Dataset:
-    """A named set, a folder of images or a .npy array. `test` picks a named set's test split."""
+    """A named set or a .npy array. `test` picks a named set's test split."""
     if data == SAMPLE:
         with np.load(ASSETS / "mnist-sample.npz") as sample:
             return Dataset(sample["images"], labels=sample["labels"])
     if data in TORCHVISION:
         return _from_torchvision(TORCHVISION[data], data_dir, test)
     path = Path(data).expanduser()
-    if path.is_dir():
-        return _from_folder(path)
     if path.is_file() and path.suffix.lower() == ".npy":
-        try:
-            return Dataset(np.load(path, mmap_mode="c"))
-        except (ValueError, EOFError) as error:
-            raise InputError(f"Cannot read {path} as an array of numbers: {error}") from error
+        return Dataset(read_array(path))
     raise InputError(
         f"{'Cannot use' if path.exists() else 'There is no'} {data}. The data must be "
-        f"{', '.join(NAMES)}, a folder of images, a .npy array, or a CSV, TSV or Parquet table."
+        f"{', '.join(NAMES)}, an image or a folder of them, a .npy array, or a CSV, TSV or "
+        "Parquet table."
     )
+
+
+def read_array(path: Path) -> np.ndarray:
+    """Memory-mapped, so that only what is used is read."""
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except (ValueError, EOFError) as error:
+        raise InputError(f"Cannot read {path} as a .npy array of numbers: {error}") from error
+
+
+def open_data(
+    data: Any,
+    missing: Any = None,
+    data_dir: Path | None = None,
+    test: bool = False,
+    invert: bool = False,
+) -> tuple[Any, Any]:
+    """Names and paths as arrays, or as `Pictures`. Anything else is returned as it is."""
+    mask = Path(missing).expanduser() if isinstance(missing, str | os.PathLike) else None
+    if isinstance(data, str | os.PathLike):
+        path = Path(data).expanduser()
+        if data not in NAMES and (
+            path.is_dir() or (path.is_file() and path.suffix.lower() in READABLE)
+        ):
+            if missing is not None and mask is None:
+                raise InputError(
+                    "For image files, missing= must be a mask's file or a folder of them."
+                )
+            return Pictures(paired_files(path, mask), invert), None
+        data = read_dataset(str(data), data_dir, test).images
+    return data, read_holes(mask, invert) if mask else missing
+
+
+def read_holes(path: Path, invert: bool) -> np.ndarray:
+    if path.suffix.lower() != ".npy":
+        return read_mask(path, invert)
+    return read_array(path) == 0 if invert else read_array(path)
 
 
 def lasting_name(data: str) -> str:
@@ -83,23 +105,3 @@ def _from_torchvision(name: str, data_dir: Path | None, test: bool) -> Dataset:
             f"anything there, and run this again. --data {SAMPLE} needs no download."
         ) from error
     return Dataset(split.data.numpy()[:, None], labels=split.targets.numpy())
-
-
-def _from_folder(folder: Path) -> Dataset:
-    files, pictures = image_files(folder), []
-    for file in files:
-        pictures.append(picture := read_picture(file, exact=False))
-        check_training_size(*picture.colours.shape[1:])
-        if picture.size != pictures[0].size:
-            raise InputError(
-                f"{file} is {picture.size}, but {files[0]} is {pictures[0].size}. "
-                "The images in the folder must all have one size."
-            )
-    coloured = any((picture.colours != picture.colours[0]).any() for picture in pictures)
-    depth = np.result_type(np.uint8, *{picture.colours.dtype for picture in pictures})
-    images = np.empty((len(pictures), 3 if coloured else 1, *pictures[0].colours.shape[1:]), depth)
-    for image, picture in zip(images, pictures, strict=True):
-        image[:] = picture.colours[: len(image)].astype(depth) * (
-            np.iinfo(depth).max // picture.white
-        )
-    return Dataset(images, np.stack([picture.transparent for picture in pictures])[:, None])

@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,12 +13,17 @@ from PIL import Image, ImageOps
 from pyroimpute.errors import InputError
 from pyroimpute.files.writing import write_atomically
 
+ORIENTATION = 0x0112  # the EXIF tag
 MAX_PIXELS = 50_000_000
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
 LOSSY = (".jpg", ".jpeg")
 WRITABLE = (*LOSSLESS, ".webp", *LOSSY)
 READABLE = (*WRITABLE, ".gif", ".pbm", ".pgm", ".ppm")
-SAVE_OPTIONS: dict[str, dict[str, int]] = {"WEBP": {"lossless": True}, "JPEG": {"quality": 95}}
+SAVE_OPTIONS: dict[str, dict[str, int]] = {
+    "PNG": {"compress_level": 2},
+    "WEBP": {"lossless": True},
+    "JPEG": {"quality": 95},
+}
 
 
 @dataclass(frozen=True)
@@ -59,19 +66,41 @@ def image_files(folder: Path) -> list[Path]:
     return files
 
 
-def read_picture(path: Path, exact: bool = True) -> Picture:
-    """With `exact`, refuse a file whose pixels could not be written back as they are."""
+@contextmanager
+def _opened(path: Path, exact: bool) -> Iterator[Image.Image]:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             Image.open(path) as file,
         ):
             _check_supported(file, path, exact)
-            image = ImageOps.exif_transpose(file)
+            yield file
     except InputError:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read {path} as an image: {error}") from error
+
+
+def picture_size(path: Path) -> tuple[int, int, int]:
+    """(channels, height, width) as displayed, from the file's header alone."""
+    with _opened(path, exact=False) as file:
+        # For a PNG, asking would decode the pixels, unless the header had the answer.
+        sideways = (file.format != "PNG" or "exif" in file.info) and file.getexif().get(
+            ORIENTATION, 1
+        ) > 4
+        height, width = file.size if sideways else file.size[::-1]
+        return 1 if Image.getmodebase(file.mode) == "L" else 3, height, width
+
+
+def read_picture(path: Path, exact: bool = True, least: int = 0) -> Picture:
+    """With `exact`, refuse a file whose pixels could not be written back as they are.
+
+    With `least`, a JPEG may be decoded smaller and sooner, but no smaller than that along a side.
+    """
+    with _opened(path, exact) as file:
+        if least:
+            file.draft(None, (least, least))
+        image = ImageOps.exif_transpose(file)
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I"):
         deep = np.asarray(image)

@@ -1,6 +1,6 @@
 """One picture of inputs beside their draws."""
 
-from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -8,7 +8,8 @@ from PIL import Image
 from pyroimpute.files.holed import HoledPicture
 from pyroimpute.files.images import Picture
 
-TILE, GAP = 84, 4
+SMALLEST_TILE, LARGEST_TILE, GAP = 84, 256, 4
+MOST_TILES = 32  # inputs, and completions of each
 HOLE_COLOUR = (70, 130, 200)
 
 
@@ -19,20 +20,28 @@ def _tile(picture: Picture, holes: np.ndarray | None = None) -> Image.Image:
     if holes is not None:
         rgb[holes] = HOLE_COLOUR
     image = Image.fromarray(rgb)
-    scale = TILE / max(image.size)
+    scale = min(max(*image.size, SMALLEST_TILE), LARGEST_TILE) / max(image.size)
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
     return image.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BOX)
 
 
-def sheet_row(holed: HoledPicture, completions: Sequence[Picture]) -> list[Image.Image]:
-    """The input, with its holes in blue, and then its completions."""
-    return [_tile(holed.picture, holed.holes), *map(_tile, completions)]
+class Sheet:
+    """A row for each input: itself, with its holes in blue, and then its completions."""
 
+    def __init__(self) -> None:
+        self.rows: dict[Path, list[Image.Image]] = {}
 
-def sheet(rows: Sequence[Sequence[Image.Image]]) -> Picture:
-    pitch = TILE + GAP
-    page = Image.new("RGB", (pitch * len(rows[0]) + 3 * GAP, pitch * len(rows) + GAP), "white")
-    for row, tiles in enumerate(rows):
-        for column, tile in enumerate(tiles):
-            page.paste(tile, (GAP + column * pitch + 2 * GAP * (column > 0), GAP + row * pitch))
-    return Picture(np.moveaxis(np.asarray(page), -1, 0), None, None)
+    def add(self, file: Path, holed: HoledPicture, completion: Picture) -> None:
+        if file not in self.rows and len(self.rows) < MOST_TILES:
+            self.rows[file] = [_tile(holed.picture, holed.holes)]
+        if file in self.rows and len(self.rows[file]) <= MOST_TILES:
+            self.rows[file].append(_tile(completion))
+
+    def picture(self) -> Picture:
+        rows = list(self.rows.values())
+        pitch = GAP + max(max(tiles[0].size) for tiles in rows)
+        page = Image.new("RGB", (pitch * len(rows[0]) + 3 * GAP, pitch * len(rows) + GAP), "white")
+        for row, tiles in enumerate(rows):
+            for column, tile in enumerate(tiles):
+                page.paste(tile, (GAP + column * pitch + 2 * GAP * (column > 0), GAP + row * pitch))
+        return Picture(np.moveaxis(np.asarray(page), -1, 0), None, None)

@@ -15,7 +15,7 @@ from pyroimpute.errors import InputError
 from pyroimpute.member import Member
 from pyroimpute.model import Model
 from pyroimpute.predictive import Predictive, Units
-from pyroimpute.randomness import private_generator
+from pyroimpute.randomness import derived_seed, private_generator, some_seed
 from pyroimpute.recipe import MAX_CANDIDATES, PartialSettings, whole_number
 from pyroimpute.stages import CriticStage, PartialStage
 
@@ -63,6 +63,26 @@ class Imputer:
         return completions[0] if draws is None else completions
 
     @torch.no_grad()
+    def impute_part(
+        self,
+        x: Any,
+        missing: Any = None,
+        *,
+        seed: int,
+        part: int,
+        draw: int = 0,
+        candidates: int | None = None,
+    ) -> Any:
+        """One completion of one part of a larger data set, such as a partition or a chunk.
+
+        The parts get independent random numbers, and all the parts of a draw get one member.
+        """
+        members = self.samplers(candidates)
+        member = members[(some_seed(seed) + draw) % len(members)]
+        own_seed = derived_seed(seed, draw, part) if draw or part else seed
+        return self._draws(x, missing, [member], 1, own_seed)[0]
+
+    @torch.no_grad()
     def best_guess(self, x: Any, missing: Any = None, *, candidates: int | None = None) -> Any:
         """Means and most likely labels, like `x`: least error, but less varied than real data."""
         return self._best_guess(x, missing, self.samplers(candidates))
@@ -99,12 +119,13 @@ class Imputer:
 
         A NaN in `truth` is neither scored nor seen. `candidates` is as for `predictive`.
         """
-        whole, units = self.in_units(truth, None)
-        batch = units.hiding(whole, self.in_units(truth, missing)[0].isnan()).to(self.device)
+        (whole, units), (rest, _) = (self.in_units(truth, each, True) for each in (None, missing))
+        batch = units.hiding(whole, rest.isnan()).to(self.device)
         particles = whole_number("particles", particles)
         bound = inference.log_likelihood(
             self.samplers(candidates), batch, particles, self._generator(seed)
         ) + units.log_slopes(whole, batch.hidden)
+        bound = self._by_item(bound, truth)
         return bound.to(truth.device) if isinstance(truth, Tensor) else bound.cpu().numpy()
 
     def samplers(self, candidates: int | None = None, in_rounds: bool = True) -> list[Member]:
@@ -124,8 +145,11 @@ class Imputer:
         """`x` as the networks see it."""
         raise NotImplementedError
 
-    def in_units(self, x: Any, missing: Any) -> tuple[Tensor, Units]:
-        """`x` as `predictive`'s events, with NaN in the holes, and how to convert those."""
+    def in_units(self, x: Any, missing: Any, in_pieces: bool = False) -> tuple[Tensor, Units]:
+        """`x` as `predictive`'s events, with NaN in the holes, and how to convert those.
+
+        With `in_pieces`, items that the model sees through a window become several events each.
+        """
         raise NotImplementedError
 
     def _draws(
@@ -135,6 +159,9 @@ class Imputer:
 
     def _best_guess(self, x: Any, missing: Any, members: list[Member]) -> Any:
         raise NotImplementedError
+
+    def _by_item(self, by_piece: Tensor, x: Any) -> Tensor:
+        return by_piece
 
     def _generator(self, seed: int | None) -> Generator | None:
         return None if seed is None else private_generator(seed, device=self.device)

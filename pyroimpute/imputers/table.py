@@ -49,7 +49,7 @@ class TableImputer(Imputer):
     def as_batch(self, x: Any, missing: Any) -> Batch:
         return self._read(x, missing).batch
 
-    def in_units(self, x: Any, missing: Any) -> tuple[Tensor, Units]:
+    def in_units(self, x: Any, missing: Any, in_pieces: bool = False) -> tuple[Tensor, Units]:
         return torch.from_numpy(self._read(x, missing).numbers.T.copy()), self.schema
 
     @torch.no_grad()
@@ -73,7 +73,11 @@ class TableImputer(Imputer):
         tables = [self.drawn(rows, members, seed, draw) for draw in range(count)]
         if isinstance(x, pd.DataFrame):
             return tables
-        return torch.stack(tables) if isinstance(x, Tensor) else np.array(tables, tables[0].dtype if tables[0].dtype.kind != "U" else str)
+        return (
+            torch.stack(tables)
+            if isinstance(x, Tensor)
+            else np.array(tables, tables[0].dtype if tables[0].dtype.kind != "U" else str)
+        )
 
     def _best_guess(self, x: Any, missing: Any, members: list[Member]) -> Any:
         return self.guessed(self._read(x, missing, filling=True), members)

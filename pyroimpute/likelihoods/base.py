@@ -13,6 +13,7 @@ class Likelihood(nn.Module):
     """
 
     continuous: bool  # whether `draw` is differentiable in the decoder's output
+    cost = 1  # of memory for a cell, beside a pixel's
 
     def distribution(self, output: Any) -> TorchDistributionMixin:
         """One independent distribution for each cell."""
@@ -29,3 +30,7 @@ class Likelihood(nn.Module):
     def best_guess(self, expectation: Tensor) -> Tensor:
         """A value for each cell, (n, *item), from that average."""
         return expectation
+
+    def turns(self, holes: Tensor, rounds: int) -> Tensor:
+        """The round in which to draw each hole. Neighbours differ, so the later can agree."""
+        return (holes.flatten(1).cumsum(1) - 1).remainder(rounds).view(holes.shape)

@@ -11,24 +11,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pyroimpute.devices import quick_arithmetic
 from pyroimpute.networks.layers import Convolution, Doubling, GaussianHead, dense_block, grid_block
 from pyroimpute.recipe import GridSize
 
-BOTTOM_CELLS = 64
 BOTTOM_CHANNELS = 16
 
 
 class _Pyramid:
     """The levels that an item of a given shape passes through, finest first."""
 
-    def __init__(self, shape: Sequence[int], channels: int) -> None:
+    def __init__(self, shape: Sequence[int], size: GridSize) -> None:
         self.grid, self.axes = tuple(shape[1:]), len(shape) - 1
         levels = 1
-        while math.prod(math.ceil(side / 2**levels) for side in self.grid) > BOTTOM_CELLS:
+        while math.prod(math.ceil(side / 2**levels) for side in self.grid) > size.bottom_cells:
             levels += 1
         self.bottom = [math.ceil(side / 2**levels) for side in self.grid]
         self.padded = [side * 2**levels for side in self.bottom]
-        self.channels = [channels] + [2 * channels] * (levels - 1)
+        self.channels = [size.channels] + [size.widening * size.channels] * (levels - 1)
 
     def blocks(self, level: int, counts: Sequence[int]) -> list[nn.Module]:
         return [grid_block(self.axes, self.channels[level]) for _ in range(counts[min(level, 1)])]
@@ -47,7 +47,7 @@ class _Trunk(nn.Module):
 
     def __init__(self, shape: Sequence[int], size: GridSize) -> None:
         super().__init__()
-        self.pyramid = pyramid = _Pyramid(shape, size.channels)
+        self.pyramid = pyramid = _Pyramid(shape, size)
         widths = [shape[0], *pyramid.channels]
         self.levels = nn.ModuleList(
             nn.Sequential(
@@ -65,9 +65,11 @@ class _Trunk(nn.Module):
 
     def forward(self, items: Tensor) -> tuple[list[Tensor], Tensor]:
         features = [self.pyramid.pad(items)]
-        for level in self.levels:
-            features.append(level(features[-1]))
-        return features[1:], self.dense(self.narrow(features[-1]).flatten(1))
+        with quick_arithmetic(self, items):
+            for level in self.levels:
+                features.append(level(features[-1]))
+            narrow = self.narrow(features[-1])
+        return features[1:], self.dense(narrow.to(items).flatten(1))
 
 
 class FullGridEncoder(nn.Module):
@@ -86,15 +88,23 @@ class PartialGridEncoder(nn.Module):
     """Stage two's encoder: the seen part to the flow's base and context, and the skips."""
 
     def __init__(
-        self, shape: Sequence[int], latent_dim: int, size: GridSize, context_dim: int
+        self,
+        shape: Sequence[int],
+        latent_dim: int,
+        size: GridSize,
+        context_dim: int,
+        inputs: int = 0,
     ) -> None:
         super().__init__()
-        self.trunk = _Trunk((2 * shape[0], *shape[1:]), size)
+        self.trunk = _Trunk((inputs or 2 * shape[0], *shape[1:]), size)
         self.head = GaussianHead(size.hidden, latent_dim)
         self.context = nn.Linear(size.hidden, context_dim)
 
     def forward(self, values: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
-        features, summary = self.trunk(torch.cat([values, (~seen).to(values)], 1))
+        return self.encode(torch.cat([values, (~seen).to(values)], 1))
+
+    def encode(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+        features, summary = self.trunk(inputs)
         loc, scale = self.head(summary)
         return loc, scale, self.context(summary), [*features, summary]
 
@@ -107,7 +117,7 @@ class GridDecoder(nn.Module):
 
     def __init__(self, shape: Sequence[int], latent_dim: int, size: GridSize) -> None:
         super().__init__()
-        self.pyramid = pyramid = _Pyramid(shape, size.channels)
+        self.pyramid = pyramid = _Pyramid(shape, size)
         widths = [shape[0], *pyramid.channels]
         self.embed = nn.Linear(latent_dim, size.hidden)
         self.dense = nn.Sequential(
@@ -132,8 +142,9 @@ class GridDecoder(nn.Module):
             return (features.unflatten(0, (-1, len(skips[level]))) + skips[level]).flatten(0, 1)
 
         features = self.dense(joined(self.embed(latent.reshape(-1, latent.shape[-1])), -1))
-        features = self.widen(features.unflatten(1, (*self.pyramid.bottom, -1)))
-        for level in reversed(range(len(self.levels))):
-            features = self.levels[level](joined(features, level))
-        output = self.pyramid.crop(features)
+        with quick_arithmetic(self, latent):
+            features = self.widen(features.unflatten(1, (*self.pyramid.bottom, -1)))
+            for level in reversed(range(len(self.levels))):
+                features = self.levels[level](joined(features, level))
+        output = self.pyramid.crop(features.to(latent))
         return output.reshape(*latent.shape[:-1], *output.shape[1:])

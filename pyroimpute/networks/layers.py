@@ -3,6 +3,7 @@
 Grids are (n, *grid, channels): with channels last, convolutions on a CPU are up to twice as fast.
 """
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -32,6 +33,10 @@ class Convolution(nn.Module):
         self.filters = CONVOLUTIONS[axes](before, after, kernel, stride=stride, padding=1)
 
     def forward(self, features: Tensor) -> Tensor:
+        # On a CPU in bfloat16, a side shorter than the kernel gives garbage weight gradients.
+        if min(features.shape[1:-1]) < 4 and torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):
+                return self.forward(features.float())
         return self.filters(features.movedim(-1, 1)).movedim(1, -1).contiguous()
 
 

@@ -40,7 +40,7 @@ def plain_background(batch: Batch) -> float | None:
     return None
 
 
-def _resized(batch: Batch, size: tuple[int, ...]) -> Batch:
+def resized(batch: Batch, size: tuple[int, ...]) -> Batch:
     """Each new cell is the mean of the seen cells under it, and is seen if most of them are."""
     if batch.values.shape[2:] == size:
         return batch
@@ -58,11 +58,11 @@ class Framing:
 
     def __init__(self, images: Batch, shape: tuple[int, ...], background: float | None) -> None:
         self.shape = images.values.shape[1:]
-        self.resized = resized = _resized(images, shape[1:])
+        self.resized = sized = resized(images, shape[1:])
         self.grey_model = shape[0] == 1
         if not self.grey_model:
             whole = (-1, *shape)
-            cells = (resized.values, resized.seen, resized.hidden)
+            cells = (sized.values, sized.seen, sized.hidden)
             self.batch = Batch(*(each.expand(whole) for each in cells))
             return
         self.low = images.values.new_zeros((len(images), self.shape[0], 1, 1))
@@ -72,8 +72,8 @@ class Framing:
         elif (images.seen.all(1) & (images.values.diff(dim=1).abs().sum(1) > SAME_SHADE)).any():
             raise InputError("The image is in colour, but the model was trained on grey images.")
         span = self.high - self.low
-        level = ((resized.values - self.low) * span).sum(1, True) / span.square().sum(1, True)
-        self.batch = Batch(level.clamp(0, 1), resized.seen.all(1, True), resized.hidden[:, :1])
+        level = ((sized.values - self.low) * span).sum(1, True) / span.square().sum(1, True)
+        self.batch = Batch(level.clamp(0, 1), sized.seen.all(1, True), sized.hidden[:, :1])
 
     def _find_paper_and_ink(self, background: float) -> None:
         margin = _margin(self.resized)

@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 RANK_SHARE = 0.3  # of a score; the rest is a smooth curve, which keeps formulas between columns
-TAIL = 1.5  # standard deviations that draws may reach beyond the observed range
+TAIL = 0.75  # standard deviations that draws may reach beyond the observed range
 MAX_KNOTS = 40
 MAX_CLOSED = 20  # with this few distinct values, all of them common, no others are drawn
 ATOM_SHARE, ATOM_COUNT = 0.01, 5

@@ -1,0 +1,64 @@
+"""Real values on a grid, each with a mean and a spread of its own."""
+
+from typing import NamedTuple
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions.torch_distribution import TorchDistributionMixin
+from torch import Generator, Tensor
+
+from pyroimpute.likelihoods.base import Likelihood
+
+USUAL_SCALE = 0.15  # of the data's spread
+
+
+class Moments(NamedTuple):
+    loc: Tensor
+    scale: Tensor
+
+
+def lattice_turns(grid: torch.Size, rounds: int, device: torch.device) -> Tensor:
+    """Each cell's round, from a coarse lattice to the finest, along the last one or two axes."""
+    places = torch.meshgrid(
+        *(torch.arange(side, device=device) for side in grid[-2:]), indexing="ij"
+    )
+    # On a plane the finest level takes two rounds, like the two colours of a chequerboard.
+    levels = rounds - len(places)
+    turns = torch.stack(places).sum(0) % 2 * (len(places) - 1) + levels
+    for level in range(1, levels + 1):
+        turns = turns.masked_fill(
+            torch.stack(places).remainder(2**level).eq(0).all(0), levels - level
+        )
+    return turns
+
+
+class Continuous(Likelihood):
+    """`spread` is that of the data. A `picture`'s values lie in [0, 1], and its channels share
+    their noise, as real colours nearly do."""
+
+    continuous = True
+
+    def __init__(self, spread: float, picture: bool) -> None:
+        super().__init__()
+        self.spread, self.picture = spread, picture
+
+    def distribution(self, output: Moments) -> TorchDistributionMixin:
+        loc, scale = output
+        if self.training:
+            # The likelihood alone would spend the network on cells that are easy already. This
+            # changes no value, but evens out the means' gradients (Seitzer et al., 2022).
+            weight = scale.detach() / (USUAL_SCALE * self.spread)
+            loc = loc.detach() + weight * (loc - loc.detach())
+        return dist.Normal(loc, scale, validate_args=False)
+
+    def draw(self, output: Moments, wanted: Tensor, generator: Generator | None) -> Tensor:
+        noise = torch.empty_like(output.loc[..., :1, :, :] if self.picture else output.loc)
+        values = output.loc + output.scale * noise.normal_(generator=generator)
+        return values.clamp(0, 1) if self.picture else values
+
+    def expectation(self, output: Moments, wanted: Tensor) -> Tensor:
+        return output.loc
+
+    def turns(self, holes: Tensor, rounds: int) -> Tensor:
+        """A few far-apart cells first, and then those between, so that the noise has structure."""
+        return lattice_turns(holes.shape[2:], rounds, holes.device).expand(holes.shape)
