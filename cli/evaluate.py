@@ -27,6 +27,7 @@ from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
 @click.option("--particles", type=COUNT, default=100, help="Importance samples for nll.")
 @options.candidates
 @options.reading
+@options.device
 @click.option("--seed", type=SEED, default=0, help="For the items, holes and draws.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def evaluate(
@@ -41,6 +42,7 @@ def evaluate(
     candidates: int | None,
     seed: int,
     as_json: bool,
+    device: str,
     **reading: Any,
 ) -> None:
     """Hide part of some data and score the model's fills. Lower is better."""
@@ -49,7 +51,7 @@ def evaluate(
     from pyroimpute.courses.choosing import Wishes
     from pyroimpute.files.datasets import read_holes, trained_on
 
-    imputer = pyroimpute.load(model)
+    imputer = pyroimpute.load(model, device)
     if imputer.model.schema.kind == "table":
         options.refuse_options(["mask", "invert_mask"], "is not for tables")
     wishes = Wishes(overrides=options.overrides(reading), data_dir=data_dir)

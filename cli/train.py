@@ -15,8 +15,11 @@ from . import options
 from .options import DATA_HELP, PATH, SEED, say, together
 
 if TYPE_CHECKING:
+    import torch
+
     from pyroimpute.model import Model
     from pyroimpute.training.resume import ResumeFile
+    from pyroimpute.training.team import Team
 
 # These say where a run is kept. The other options say what it is, and are recorded.
 PLACES = ("out", "resume", "overwrite", "data_dir")
@@ -82,8 +85,7 @@ _stage_two = together(
 @_members
 def train_full(**given: Any) -> None:
     """Train stage one, a VAE, on full data."""
-    _run(given)
-    say(f"Next: pyroimpute train-partial --full {shlex.quote(str(given['out']))}")
+    _run(given, f"Next: pyroimpute train-partial --full {shlex.quote(str(given['out']))}")
 
 
 @click.command("train-partial")
@@ -104,17 +106,20 @@ def train(**given: Any) -> None:
     _run(given)
 
 
-def _run(given: dict[str, Any]) -> None:
+def _run(given: dict[str, Any], *farewell: str) -> None:
     out, overwrite = given["out"], given["overwrite"]
     stopped = out.with_name(f"{out.name}.resume") if out.name else out
     _check_places(out, stopped, given["resume"], overwrite)
     flow_layers(given.get("flow"))
 
     from pyroimpute.checkpoint import save_model
+    from pyroimpute.devices import choose_device
     from pyroimpute.training.resume import ResumeFile
+    from pyroimpute.training.team import joined, launched_team
 
+    team = launched_team()
     resume_file = ResumeFile(stopped, resuming=given["resume"] and stopped.exists())
-    chosen = {
+    chosen: dict[str, Any] = {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in given.items()
         if name not in PLACES
@@ -124,14 +129,16 @@ def _run(given: dict[str, Any]) -> None:
         say(f"Resuming from {stopped}.")
     resume_file.options = chosen
     try:
-        model = _trained(chosen, given["data_dir"], resume_file)
+        with joined(team, choose_device(chosen["device"])) as device:
+            model = _trained(chosen, given["data_dir"], resume_file, team, device)
     except KeyboardInterrupt:
         if stopped.exists():
             say("Stopped. Run the command again with --resume to continue.")
         raise SystemExit(130) from None
-    save_model(model, out, overwrite)
-    stopped.unlink(missing_ok=True)
-    say(f"Saved {out}.")
+    if team.leads:
+        save_model(model, out, overwrite)
+        stopped.unlink(missing_ok=True)
+        say(" ".join([f"Saved {out}.", *farewell]))
 
 
 def _check_places(out: Path, stopped: Path, resume: bool, overwrite: bool) -> None:
@@ -166,15 +173,20 @@ def _as_resumed(chosen: dict[str, Any], resume_file: "ResumeFile") -> dict[str, 
     return saved | (dict.fromkeys(BUDGET) if typed.keys() & BUDGET else {}) | typed
 
 
-def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "ResumeFile") -> "Model":
+def _trained(
+    chosen: dict[str, Any],
+    data_dir: Path | None,
+    resume_file: "ResumeFile",
+    team: "Team",
+    device: "torch.device",
+) -> "Model":
     from pyroimpute import fitting
     from pyroimpute.checkpoint import load_model
     from pyroimpute.courses.choosing import Wishes, course_for
-    from pyroimpute.devices import choose_device
     from pyroimpute.files.datasets import lasting_name
     from pyroimpute.training.budget import Budget
 
-    budget, device = Budget(chosen["steps"], chosen["minutes"]), choose_device(chosen["device"])
+    budget = Budget(chosen["steps"], chosen["minutes"])
     data, size, kind, model = chosen["data"], chosen["size"], chosen["kind"], None
     reading = {name: chosen[name] for name in READING}
     if "full" in chosen:
@@ -196,18 +208,20 @@ def _trained(chosen: dict[str, Any], data_dir: Path | None, resume_file: "Resume
         budget,
         chosen["seed"],
         device,
-        True,
+        team.leads,
         lasting_name(data),
         _command(chosen),
         resume_file,
         reading,
+        team,
     )
     model = model or fitting.new_model(course, run, chosen["latent_dim"], chosen["members"])
     if "flow" in chosen:
         fitting.add_stage_two(model, course, run, chosen["flow"], chosen["preset"])
-    say(f"Training on {data} ({len(course):,} items; {model.schema}), on the {device}.")
-    for note in course.notes:
-        say(note)
+    where = f"in {team.size} processes" if team.size > 1 else f"on the {device}"
+    opening = f"Training on {data} ({len(course):,} items; {model.schema}), {where}."
+    for line in [opening, *course.notes] if team.leads else ():
+        say(line)
     fitting.train(model, course, run)
     return model
 

@@ -28,7 +28,7 @@ def imputer_for(model: Model) -> Imputer:
     return TableImputer(model)
 
 
-def load(model: str | PathLike[str], device: str | torch.device = "cpu") -> Imputer:
+def load(model: str | PathLike[str], device: str | torch.device = "auto") -> Imputer:
     """The imputer in a model file, or the packaged one named "mnist"."""
     loaded = load_model(model)
     if not loaded.partial:
@@ -39,7 +39,7 @@ def load(model: str | PathLike[str], device: str | torch.device = "cpu") -> Impu
     return imputer_for(loaded.to(choose_device(device)))
 
 
-def load_grid_imputer(model: str, device: str = "cpu") -> GridImputer:
+def load_grid_imputer(model: str, device: str = "auto") -> GridImputer:
     if not isinstance(imputer := load(model, device), GridImputer):
         raise ModelFileError(f"{model} is a model of a table. Use it with --table.")
     return imputer

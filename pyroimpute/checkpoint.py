@@ -12,6 +12,7 @@ from pyroimpute.blueprints import schema_from_settings
 from pyroimpute.errors import InputError, ModelFileError
 from pyroimpute.files.tensors import read_tensors, write_tensors
 from pyroimpute.files.writing import check_model_output
+from pyroimpute.limits import absurd_sizes
 from pyroimpute.model import Model, Record
 from pyroimpute.recipe import FullSettings, GridSize, PartialSettings, TableSize
 
@@ -47,6 +48,8 @@ def load_model(source: str | PathLike[str]) -> Model:
     """A frozen model on the CPU, with or without stage two."""
     path = model_path(source)
     packed, settings = read_tensors(path, "model")
+    if absurd := next(absurd_sizes(settings), None):
+        raise ModelFileError(f"{path} is damaged: its settings ask for {absurd}.")
     weights = {
         name: each.float() if each.is_floating_point() else each for name, each in packed.items()
     }
@@ -55,7 +58,7 @@ def load_model(source: str | PathLike[str]) -> Model:
         with torch.device("meta"):
             model = _empty_model(settings)
         model.load_state_dict(weights, assign=True)
-    except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError, RuntimeError) as error:
         raise ModelFileError(f"{path} is damaged: its weights do not fit its settings.") from error
     if not _all_finite(weights):
         raise ModelFileError(f"{path} is damaged: it holds non-finite weights.")

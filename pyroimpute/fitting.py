@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,9 +20,11 @@ from pyroimpute.recipe import STAGE_TITLES
 from pyroimpute.training.budget import Budget
 from pyroimpute.training.loop import Trainer
 from pyroimpute.training.resume import ResumeFile
+from pyroimpute.training.team import ALONE, Team
 
 STAGES = tuple(STAGE_TITLES)
 QUIET_SECONDS = 15
+_ONE_AT_A_TIME = threading.Lock()  # Pyro's handlers and torch's random state belong to the process
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Run:
     command: str | None = None
     resume_file: ResumeFile | None = None
     reading: dict[str, Any] = field(default_factory=dict)
+    team: Team = ALONE
     began: float = field(default_factory=time.monotonic)
 
 
@@ -48,9 +52,10 @@ def fitted(
     preset: str = "default",
 ) -> Model:
     """Both stages, from scratch."""
-    model = new_model(course, run, latent_dim, members)
-    add_stage_two(model, course, run, flow, preset)
-    train(model, course, run)
+    with _ONE_AT_A_TIME:
+        model = new_model(course, run, latent_dim, members)
+        add_stage_two(model, course, run, flow, preset)
+        train(model, course, run)
     return model
 
 
@@ -108,10 +113,22 @@ def _teach(model: Model, course: Course, lesson: Lesson, budget: Budget, run: Ru
     seed = derived_seed(run.seed, STAGES.index(lesson.stage), lesson.member or 0)
     with lesson.open(seed) as (stage, source), torch.enable_grad():
         stage.requires_grad_(True).train()
-        trainer = Trainer(stage, source, budget, pace.peak_rate, seed, pace.tolerance)
+        trainer = Trainer(
+            stage,
+            source,
+            budget,
+            pace.peak_rate,
+            seed,
+            pace.tolerance,
+            run.team,
+            course.recipe.weight_decay,
+        )
         if resume_file:
             resume_file.restore_trainer(trainer)
-        trainer.run(report, partial(resume_file.save, model, trainer) if resume_file else _skip)
+        trainer.run(
+            report,
+            partial(resume_file.save, model, trainer) if resume_file and run.team.leads else _skip,
+        )
         # Rounding costs no quality, and lets the file hold these very weights at half the size.
         for parameter in stage.parameters():
             parameter.data.copy_(parameter.data.half())

@@ -89,6 +89,7 @@ class Recipe:
     partial: PartialSettings
     paces: dict[str, Pace]
     members: int = 1
+    weight_decay: float = 0.03
 
 
 RECIPES = {
@@ -170,7 +171,7 @@ def sampled_rows(rows: int, columns: int) -> int:
 
 def table_recipe(size: str, rows: int, columns: int) -> Recipe:
     """A small table's members are fitted apart. A large one's are short fine-tunes of one fit."""
-    tolerance = 0.01 * columns
+    tolerance = 0.1 + 0.015 * columns
     if size == "small":
         networks, latent_dim = TableSize(48, 1, 1, components=3), 2
         paces = {
@@ -191,6 +192,7 @@ def table_recipe(size: str, rows: int, columns: int) -> Recipe:
         ),
         paces,
         members=5,
+        weight_decay=0.0,  # shrinking a relation would bias what is estimated from the draws
     )
 
 
@@ -213,6 +215,6 @@ def flow_layers(flow: str | Sequence[str] | None) -> tuple[str, ...]:
     layers = tuple(name.strip().lower() for name in names)
     if layers == ("none",):
         return ()
-    if not set(layers) <= set(FLOW_LAYERS):
+    if not set(layers) <= set(FLOW_LAYERS) or len(layers) > 16:
         raise InputError(f"Unknown flow {flow!r}. Use planar, iaf, planar,iaf or none.")
     return layers

@@ -97,14 +97,12 @@ def _sweep(
             for (_, middle, inner), fills in zip(
                 places, fill(given, unseen, isolated), strict=True
             ):
-                taken = holes[middle] & wanted[:, None][middle]
+                taken = holes[middle] & wanted[middle[:1] + middle[2:]]
                 values[middle].copy_(fills[inner].where(taken, values[middle]))
                 holes[middle] &= ~taken
 
 
-def _place(
-    axes: Sequence[tuple[int, int, int]], item: int, *core: int
-) -> tuple[Any, Any, Any]:
+def _place(axes: Sequence[tuple[int, int, int]], item: int, *core: int) -> tuple[Any, Any, Any]:
     """A core's window in the items, the core in the items, and the core in its window."""
     slices = []
     for (side, window, size), index in zip(axes, core, strict=True):

@@ -1,7 +1,9 @@
 import runpy
+import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -38,3 +40,28 @@ def test_paper_figures(example):
     for name in ("latent-grids.png", "draws.png", "posterior.png"):
         panels = np.array_split(np.asarray(Image.open(name).convert("L")), 3, axis=1)
         assert all(panel.std() > 10 for panel in panels)
+
+
+def test_survey(example):
+    pooled = example("survey.py", "60")["pooled"]
+    assert pooled["without holes"].between(pooled.lower, pooled.upper).all()
+
+
+def test_recording(example):
+    assert example("recording.py", "120")["ratio"] < 0.8
+
+
+@pytest.mark.parametrize(("name", "start"), [("clip.py", "squared error"), ("text.py", "hidden")])
+def test_slow_examples_run_and_keep_what_was_seen(example, capsys, name, start):
+    results = example(name, "2")
+    assert ((results["guess"] == results["truth"]) | results["missing"]).all()
+    assert capsys.readouterr().out.splitlines()[-1].startswith(start)
+
+
+def test_partitions(examples):
+    subprocess.run([sys.executable, examples / "partitions.py"], check=True)
+    holed, filled = pd.read_parquet("holed"), pd.read_parquet("filled")
+    assert filled.where(holed.notna()).equals(holed)
+    same = filled[:400].to_numpy() == filled[400:].to_numpy()  # the partitions have equal rows
+    assert np.array_equal(same, holed[:400].notna())
+    assert filled.notna().all(axis=None)

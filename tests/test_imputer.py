@@ -212,7 +212,6 @@ def test_log_prob_prefers_the_truth_and_is_zero_without_holes(mnist, digits, low
         (lambda m, x: pyroimpute.fit(x[:1]), "at least two"),
         (lambda m, x: pyroimpute.fit(x, True), "nothing to learn"),
         (lambda m, x: pyroimpute.fit(x // 200), "all 0 or 1"),
-        (lambda m, x: pyroimpute.fit(np.zeros((2, 1, 200, 200))), "at most 16,384"),
         (lambda m, x: pyroimpute.fit(x, flow="radial"), "Unknown flow"),
         (lambda m, x: pyroimpute.fit(x, minutes=0), "minutes must be"),
         (lambda m, x: pyroimpute.fit(x, device="cuda:99"), "no device"),

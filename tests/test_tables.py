@@ -204,7 +204,7 @@ def test_hundreds_of_levels():
     level = np.random.default_rng(0).integers(0, 300, 2400)
     table = pd.DataFrame({"x": level % 2 + level / 1e4, "level": [f"L{each}" for each in level]})
     imputer = pyroimpute.fit(
-        table.mask(np.random.default_rng(1).random(table.shape) < 0.1), steps=100, members=1
+        table.mask(np.random.default_rng(1).random(table.shape) < 0.1), steps=250, members=1
     )
     assert (imputer.best_guess(table.assign(x=np.nan)).x - table.x).abs().mean() < 0.15
 

@@ -169,7 +169,7 @@ def test_a_folder_trains_as_its_array_does(run, digits):
         run("train-full", "--data", data, "--steps", 2, "--out", f"{data}.safetensors")
     torch.testing.assert_close(load_file("folder.safetensors"), load_file("digits.npy.safetensors"))
     Image.new("L", (9, 9)).save("folder/odd.png")
-    assert "one size" in run("train-full", "--data", "folder", fails=True)
+    assert "7 items; 28 x 28" in run("train-full", "--data", "folder", "--steps", 1)
 
 
 def test_batches_resume_anywhere_and_never_hold_a_validation_item():

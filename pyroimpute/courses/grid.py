@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
+import torch
 from torch import Tensor
 
 from pyroimpute.batch import Batch
@@ -16,7 +17,7 @@ from pyroimpute.courses.gathering import Gathered
 from pyroimpute.model import Model
 from pyroimpute.networks.interpolation import interpolated
 from pyroimpute.recipe import RECIPES, Recipe, grid_recipe
-from pyroimpute.schema.grids import Grids, coded
+from pyroimpute.schema.grids import coded
 from pyroimpute.schema.images import ImageSchema
 from pyroimpute.training.source import Items, ShuffledItems
 from pyroimpute.training.windows import Windows
@@ -27,15 +28,20 @@ MAX_EPOCHS, MAX_WINDOW_EPOCHS, MIN_STEPS = 60, 600, 300
 
 @dataclass(frozen=True)
 class _Whole:
-    grids: Grids
+    values: Tensor
+    missing: Tensor
     schema: GridSchema
 
     def __len__(self) -> int:
-        return len(self.grids)
+        return len(self.values)
 
     def __getitem__(self, items: Tensor) -> Batch:
-        values = self.grids.values
-        return coded(self.schema.coding(values.dtype), values[items], self.grids.missing[items])
+        return coded(self.schema.coding(self.values.dtype), self.values[items], self.missing[items])
+
+    def to(self, device: torch.device) -> "_Whole":
+        if self.values.dtype in (torch.uint16, torch.uint32, torch.uint64):
+            return self  # torch does little with these but on a CPU
+        return _Whole(self.values.to(device), self.missing.to(device), self.schema)
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,9 @@ class _WithStandIns:
 
     def __len__(self) -> int:
         return len(self.items)
+
+    def to(self, device: torch.device) -> "_WithStandIns":
+        return _WithStandIns(self.items.to(device))
 
     def __getitem__(self, items: Tensor) -> Batch:
         batch = self.items[items]
@@ -67,7 +76,7 @@ class GridCourse:
         self.schema, self.parts, self.notes = gathered.schema, gathered.parts, [gathered.note]
         self.size = size or "small"
         schema, recipe = self.schema, _recipe(self.schema, self.size)
-        self.items: Items = _Whole(self.parts[0], schema)
+        self.items: Items = _Whole(self.parts[0].values, self.parts[0].missing, schema)
         self.split, passes = None, MAX_EPOCHS * len(self)
         if schema.windowed:
             windows = Windows(

@@ -55,7 +55,7 @@ class TableFiller:
 
     def write(self, out: Path, seed: int | None, advance: Callable[[int], object]) -> None:
         """`advance` is told the number of rows each time some are done."""
-        layout, members, seed = self.layout, self.imputer.samplers(), some_seed(seed)
+        layout, seed = self.layout, some_seed(seed)
         typed = out.suffix.lower() in PARQUET_SUFFIXES
         with table_writer(out, self.table, long=bool(layout.draws)) as write:
             for number in range(0 if layout.with_original else 1, (layout.draws or 1) + 1):
@@ -63,9 +63,11 @@ class TableFiller:
                     if number == 0:
                         frame = rows.frame
                     elif layout.best_guess:
-                        frame = self.imputer.guessed(rows, members)
+                        frame = self.imputer.best_guess(rows)
                     else:
-                        frame = self.imputer.drawn(rows, members, seed, number - 1, index)
+                        frame = self.imputer.impute_part(
+                            rows, seed=seed, part=index, draw=number - 1
+                        )
                     if self.table.text:
                         frame = (
                             self._typed(frame) if typed else self._spelt(frame, part, rows, number)

@@ -60,7 +60,7 @@ def row_holes(missing_shares: Tensor, count: int, generator: Generator) -> Tenso
 
     Most rows lose a few cells. A few lose any share, so that the model can fill any row.
     """
-    weights = missing_shares + missing_shares.mean() / 4 + 0.01
+    weights = (missing_shares + missing_shares.mean() / 4 + 0.01).to(generator.device)
     rate, heavy = uniform(generator, 2, count, 1)
     usual = ((0.03 + 0.4 * rate) * weights / weights.mean()).clamp(max=0.75)
     return uniform(generator, count, len(weights)) < usual.where(heavy > 0.04, 1.2 * rate)

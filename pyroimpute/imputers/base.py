@@ -77,9 +77,7 @@ class Imputer:
 
         The parts get independent random numbers, and all the parts of a draw get one member.
         """
-        members = self.samplers(candidates)
-        member = members[(some_seed(seed) + draw) % len(members)]
-        own_seed = derived_seed(seed, draw, part) if draw or part else seed
+        member, own_seed = self._turn(self.samplers(candidates), some_seed(seed), draw, part)
         return self._draws(x, missing, [member], 1, own_seed)[0]
 
     @torch.no_grad()
@@ -159,6 +157,12 @@ class Imputer:
 
     def _best_guess(self, x: Any, missing: Any, members: list[Member]) -> Any:
         raise NotImplementedError
+
+    @staticmethod
+    def _turn(members: list[Member], seed: int, draw: int, part: int) -> tuple[Member, int]:
+        """The member whose turn that draw is, and a seed for that part of it."""
+        own_seed = derived_seed(seed, draw, part) if draw or part else seed
+        return members[(seed + draw) % len(members)], own_seed
 
     def _by_item(self, by_piece: Tensor, x: Any) -> Tensor:
         return by_piece

@@ -77,7 +77,7 @@ class GridImputer(Imputer):
             )
         completions, first = grids.values.new_empty((count, *grids.values.shape)), some_seed(seed)
         for turn, completion in enumerate(completions):
-            member = members[(first + turn) % len(members)]
+            member = self._turn(members, first, turn, 0)[0]
 
             def infer(batch: Batch, isolated: bool, member: Member = member) -> Tensor:
                 return inference.draw(

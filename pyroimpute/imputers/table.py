@@ -1,7 +1,6 @@
 """The imputer for tables."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from pyroimpute.errors import InputError
 from pyroimpute.imputers.base import Imputer
 from pyroimpute.member import Member
 from pyroimpute.predictive import Units
-from pyroimpute.randomness import private_generator, some_seed
+from pyroimpute.randomness import some_seed
 from pyroimpute.schema.rows import Rows, notices
 from pyroimpute.schema.tables import TableSchema
 
@@ -52,38 +51,28 @@ class TableImputer(Imputer):
     def in_units(self, x: Any, missing: Any, in_pieces: bool = False) -> tuple[Tensor, Units]:
         return torch.from_numpy(self._read(x, missing).numbers.T.copy()), self.schema
 
-    @torch.no_grad()
-    def drawn(
-        self, rows: Rows, members: Sequence[Member], seed: int, draw: int, part: int = 0
-    ) -> Any:
-        """That draw of that part of a table. Every part's draw k comes from the same member."""
-        member = members[(seed + draw) % len(members)]
-        generator = private_generator(seed, draw, part, device=self.device)
-        values = inference.draw([member], rows.holed.to(self.device), 1, generator)[0]
-        return rows.filled(values)
-
-    @torch.no_grad()
-    def guessed(self, rows: Rows, members: Sequence[Member]) -> Any:
-        return rows.filled(inference.mean(members, rows.holed.to(self.device)), means=True)
-
     def _draws(
         self, x: Any, missing: Any, members: list[Member], count: int, seed: int | None
     ) -> Any:
         rows, seed = self._read(x, missing, filling=True), some_seed(seed)
-        tables = [self.drawn(rows, members, seed, draw) for draw in range(count)]
-        if isinstance(x, pd.DataFrame):
-            return tables
-        return (
-            torch.stack(tables)
-            if isinstance(x, Tensor)
-            else np.array(tables, tables[0].dtype if tables[0].dtype.kind != "U" else str)
-        )
+        holed, tables = rows.holed.to(self.device), []
+        for draw in range(count):
+            member, own_seed = self._turn(members, seed, draw, 0)
+            tables.append(
+                rows.filled(inference.draw([member], holed, 1, self._generator(own_seed))[0])
+            )
+        if isinstance(tables[0], np.ndarray):
+            return np.array(tables, str if tables[0].dtype.kind == "U" else tables[0].dtype)
+        return torch.stack(tables) if isinstance(tables[0], Tensor) else tables
 
     def _best_guess(self, x: Any, missing: Any, members: list[Member]) -> Any:
-        return self.guessed(self._read(x, missing, filling=True), members)
+        rows = self._read(x, missing, filling=True)
+        return rows.filled(inference.mean(members, rows.holed.to(self.device)), means=True)
 
     def _read(self, x: Any, missing: Any, filling: bool = False) -> Rows:
-        rows = x if isinstance(x, Rows) else Rows(self.schema, x, missing)
+        if isinstance(x, Rows):  # from a file, whose reader gives its own notices
+            return x
+        rows = Rows(self.schema, x, missing)
         for notice in notices(rows.strangers(), rows.holes_left() if filling else {}):
             warnings.warn(notice, stacklevel=5)
         return rows

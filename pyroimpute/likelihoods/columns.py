@@ -17,7 +17,7 @@ from pyroimpute.schema.scale import NumberScale
 FAR = 50.0  # a score beyond every column's range
 NARROW = 0.002  # half the interval over which a density is averaged, which keeps it finite
 SHAPE_GAIN = 0.2
-LOG_SCALES = (-7.0, 3.0)
+LOG_SCALES = (-7.0, 0.1)  # no wider than the column itself, or nearly
 TICKS, NODES = 1024, 9  # for means: of each column's range, and of each Gaussian
 
 

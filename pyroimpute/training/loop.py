@@ -21,6 +21,7 @@ from pyroimpute.training.interrupts import deferred_interrupt
 from pyroimpute.training.optimiser import Soap
 from pyroimpute.training.source import BatchSource
 from pyroimpute.training.stacking import is_stack
+from pyroimpute.training.team import ALONE, Team
 
 SNAPSHOT_SECONDS = 30
 REPORT_SECONDS = 15
@@ -56,13 +57,16 @@ class Trainer(nn.Module):
         peak_rate: float,
         seed: int,
         tolerance: float | None = None,
+        team: Team = ALONE,
+        weight_decay: float = 0.0,
     ) -> None:
         super().__init__()
-        self.optimiser = Soap(stage.parameters(), stacked=is_stack(stage))
+        self.optimiser = Soap(stage.parameters(), is_stack(stage), weight_decay)
         self.weights, self.tolerance = nn.ParameterList(self.optimiser.parameters), tolerance
         # An ELBO object differentiates only what is in the param store, which is not used here.
         loss = getattr(stage.loss, "differentiable_loss", stage.loss)
-        self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=loss)
+        self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=team.shared(stage, loss))
+        self.team = team
         self.terms, self.term_weights = stage.terms, stage.term_weights
         self.source, self.budget, self.peak_rate, self.seed = source, budget, peak_rate, seed
         self.moments = nn.ModuleList(self.optimiser.moments)
@@ -98,26 +102,27 @@ class Trainer(nn.Module):
         began = time.monotonic() - progress.seconds
         snapshot()
         saved = reported = time.monotonic()
-        batches = self.source.batches(progress.step)
+        batches = self.source.batches(progress.step, self.device, self.team)
         while self.share_spent < 1 and not self._overfitting:
             self.optimiser.step = step = progress.step + 1
             self.optimiser.rate = self.peak_rate * rate_factor(step, self.share_spent)
-            batch = next(batches).to(self.device)
-            with seeded(self.seed, step, device=self.device):
+            batch = next(batches)
+            with seeded(self.seed, step, self.team.rank, device=self.device):
                 losses.append(self._finite(self.svi.step(batch) / len(batch)))
             now = time.monotonic()
-            progress.step, progress.seconds = step, now - began
+            progress.step = step
+            progress.seconds, stopping = self.team.greatest(now - began, stop())
             if self._validation_due():
                 report(self._status(losses, self._validate()))
                 losses, reported = [], now
             elif now - reported > REPORT_SECONDS or step == 1:
                 report(self._status(losses, {}))
                 losses, reported = [], now
-            if stop() or now - saved > SNAPSHOT_SECONDS:
+            if stopping or now - saved > SNAPSHOT_SECONDS:
                 snapshot()
                 saved = now
-                if stop():
-                    return
+                if stopping:
+                    raise KeyboardInterrupt
         if progress.validated_step < progress.step:  # resumed with a budget already spent
             self._validate()
 
@@ -131,9 +136,10 @@ class Trainer(nn.Module):
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         with seeded(0, device=self.device):
-            parts = [self.terms(batch.to(self.device)) for batch in self.source.validation()]
+            parts = [self.terms(batch) for batch in self.source.validation(self.device)]
         terms = {name: float(torch.cat([each[name] for each in parts]).mean()) for name in parts[0]}
-        loss = self._finite(sum(self.term_weights[name] * term for name, term in terms.items()))
+        loss = sum(self.term_weights[name] * term for name, term in terms.items())
+        loss = self._finite(*self.team.greatest(loss))
         progress, scores = self.progress, {"validation": loss, **terms}
         progress.validated_step, progress.validated_share = progress.step, self.share_spent
         progress.lowest = loss if progress.lowest is None else min(loss, progress.lowest)

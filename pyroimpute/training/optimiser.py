@@ -11,7 +11,6 @@ MEAN_DECAY, SQUARE_DECAY, COVARIANCE_DECAY = 0.9, 0.99, 0.95
 COVARIANCE_EVERY, BASIS_EVERY = 2, 20
 LONGEST_ROTATED_SIDE = 600
 MAX_GRADIENT_NORM = 1.0
-WEIGHT_DECAY = 0.03
 
 
 class _Moments(nn.Module):
@@ -77,7 +76,10 @@ class Soap(PyroOptim):
     `stacked` parameters have the members along their first axis.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], stacked: bool = False) -> None:
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], stacked: bool = False, weight_decay: float = 0.0
+    ) -> None:
+        self.weight_decay = weight_decay
         self.parameters = list(parameters)
         self.moments = [
             _Moments(each.data if stacked else each.data[None]) for each in self.parameters
@@ -110,7 +112,7 @@ class Soap(PyroOptim):
         for parameter, own, gradient, direction in zip(
             parameters, moments, gradients, directions, strict=True
         ):
-            if own.is_matrix:
-                parameter.mul_(1 - self.rate * WEIGHT_DECAY)
+            if own.is_matrix and self.weight_decay:
+                parameter.mul_(1 - self.rate * self.weight_decay)
             parameter.sub_(own.unrotated(direction).view_as(parameter), alpha=self.rate * unbiased)
             own.follow(gradient, self.step)

@@ -8,7 +8,8 @@ import torch
 from torch import Generator, Tensor
 
 from pyroimpute.batch import Batch
-from pyroimpute.randomness import private_generator
+from pyroimpute.randomness import CPU, private_generator
+from pyroimpute.training.team import ALONE, Team
 
 MAX_HELD_OUT = 1000
 MIN_VALIDATION_ITEMS = 256  # a smaller set is repeated, with other holes, to steady its score
@@ -18,10 +19,10 @@ ORDER, HOLES = 0, 1  # independent streams of one seed
 class BatchSource(Protocol):
     """Batches that can be taken up again at any step."""
 
-    def batches(self, start: int) -> Iterator[Batch]:
-        """Endless training batches. The one for a step is the same whatever the `start`."""
+    def batches(self, start: int, device: torch.device, team: Team) -> Iterator[Batch]:
+        """This process's share of endless batches. A step's is the same whatever the `start`."""
 
-    def validation(self) -> list[Batch]:
+    def validation(self, device: torch.device) -> list[Batch]:
         """Items never trained on, the same at every call."""
 
 
@@ -29,6 +30,9 @@ class Items(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, items: Tensor, /) -> Batch: ...
+
+    def to(self, device: torch.device) -> "Items":
+        """The same items, held on the device if they can be."""
 
 
 def split_items(total: int) -> tuple[Tensor, Tensor]:
@@ -74,20 +78,26 @@ class ShuffledItems:
         self.training, self.held_out = map(torch.atleast_2d, split or split_items(len(items)))
         self.batch_size = min(batch_size, self.training.shape[1])
 
-    def batches(self, start: int) -> Iterator[Batch]:
+    def batches(
+        self, start: int, device: torch.device = CPU, team: Team = ALONE
+    ) -> Iterator[Batch]:
+        self.items = self.items.to(device)
         per_epoch = self.training.shape[1] // self.batch_size
         for epoch in count(start // per_epoch):
             shuffler = private_generator(self.seed, ORDER, epoch)
             order = self.training[:, torch.randperm(self.training.shape[1], generator=shuffler)]
             for index in range(max(0, start - epoch * per_epoch), per_epoch):
                 chosen = order[:, index * self.batch_size : (index + 1) * self.batch_size]
-                yield self._batch(chosen, private_generator(self.seed, HOLES, epoch, index))
+                own = chosen[:, team.rank % self.batch_size :: team.size]
+                yield self._batch(
+                    own, private_generator(self.seed, HOLES, epoch, index, team.rank, device=device)
+                )
 
-    def validation(self) -> list[Batch]:
-        repeats = max(1, MIN_VALIDATION_ITEMS // self.held_out.shape[1])
-        parts, generator = self.held_out.repeat(1, repeats), private_generator(0)
-        return [self._batch(part, generator) for part in parts.split(max(128, self.batch_size), 1)]
+    def validation(self, device: torch.device = CPU) -> list[Batch]:
+        repeats = max(1, min(MIN_VALIDATION_ITEMS, 8 * self.batch_size) // self.held_out.shape[1])
+        parts, generator = self.held_out.repeat(1, repeats), private_generator(0, device=device)
+        return [self._batch(part, generator) for part in parts.split(self.batch_size, 1)]
 
     def _batch(self, chosen: Tensor, generator: Generator) -> Batch:
-        batch = self.items[chosen.flatten()]
+        batch = self.items[chosen.flatten()].to(generator.device)
         return batch.hide(self.holes(len(batch), generator)) if self.holes else batch

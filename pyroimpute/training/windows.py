@@ -12,7 +12,7 @@ from pyroimpute.schema.codings import Coding
 from pyroimpute.schema.grids import Grids
 from pyroimpute.windows import padded
 
-TRAINING_WINDOWS, VALIDATION_WINDOWS = 1 << 18, 256
+TRAINING_WINDOWS, VALIDATION_WINDOWS = 1 << 18, 128
 HELD_OUT_SHARE, ITEMS_TO_SPARE = 0.1, 30
 
 
@@ -57,6 +57,9 @@ class Windows:
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def to(self, device: torch.device) -> "Windows":
+        return self  # cutting on a GPU would take a kernel for each window
 
     def __getitem__(self, chosen: Tensor) -> Batch:
         windows = [self._window(*place) for place in self.places[chosen.numpy()].tolist()]
