@@ -87,7 +87,7 @@ def train(model: Model, course: Course, run: Run) -> None:
     shares = sum(paces[lesson.stage].time_share for lesson in _untaught(model, course))
     if run.resume_file:
         run.resume_file.restore_model(model, _fingerprint(model, course))
-    model.to(choose_device(run.device), torch.float32).eval()
+    model.to(choose_device(run.device), torch.float32).requires_grad_(False).eval()
     for lesson in _untaught(model, course):
         pace, (steps, minutes) = paces[lesson.stage], (run.budget.steps, run.budget.minutes)
         if minutes:

@@ -186,7 +186,7 @@ def table_recipe(size: str, rows: int, columns: int) -> Recipe:
             "members": Pace(30, 256, 1e-3, 0.15, math.inf),
         }
     return Recipe(
-        FullSettings(TableSize(48, 1, 1, 3), latent_dim, kl_weight=1.0, shared=True),
+        FullSettings(TableSize(48, 1, 1, 3), latent_dim, kl_weight=1.5, shared=True),
         PartialSettings(
             networks, networks.hidden, flow_depth=1, flow_hidden=16, rounds=3, mean_latents=4
         ),

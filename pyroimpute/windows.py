@@ -121,13 +121,9 @@ def _waves(pending: Tensor, known: Tensor) -> Iterator[Tensor]:
     known[firsts] |= ~known.flatten(1).any(1)  # an item with nothing seen starts in a corner
     while pending.any():
         for parity in product((0, 1), repeat=pending.dim() - 1):
-            ready, alike = (
-                torch.zeros_like(pending),
-                (slice(None), *(slice(first, None, 2) for first in parity)),
-            )
-            ready[alike] = (pending & (_near(known, 1) > 0))[alike]
+            alike = (slice(None), *(slice(first, None, 2) for first in parity))
+            ready = torch.zeros_like(pending)
+            ready[alike] = (pending & (known | (_near(~pending, 1) > 0)))[alike]
             if ready.any():
                 yield ready.nonzero()
-                pending, known = pending & ~ready, known | ready
-        if not (pending & (_near(known, 1) > 0)).any():
-            known = _near(known, 1) > 0
+                pending = pending & ~ready

@@ -25,7 +25,7 @@ def waves(count, seed):
 
 @pytest.fixture(scope="module")
 def sensors():
-    return pyroimpute.fit(waves(600, 0), steps=200, verbose=False)
+    return pyroimpute.fit(waves(600, 0), steps=300, verbose=False)
 
 
 def test_a_lost_channel_is_drawn_with_its_own_noise(sensors):

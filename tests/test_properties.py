@@ -21,7 +21,7 @@ COLUMNS = [
     lambda random, n: pd.array(random.random(n) < 0.3, "boolean"),
     lambda random, n: random.choice(list("abcdefghijklmnopqrstuvwxyz")[: random.integers(1, 27)], n),
     lambda random, n: pd.Categorical(random.integers(3, size=n)),
-    lambda random, n: pd.Timestamp("1950") + pd.to_timedelta(random.integers(30_000, size=n), random.choice(["D", "s"])),
+    lambda random, n: pd.Timestamp("1950") + pd.to_timedelta(random.integers(30_000, size=n), "Ds"[random.integers(2)]),
     lambda random, n: [f"note {k}" for k in range(n)],
     lambda random, n: np.full(n, random.choice([0.1, np.nan])),
 ]  # fmt: skip

@@ -86,13 +86,14 @@ def test_sampled_kl_matches_the_closed_form_for_gaussians():
 def test_stage_one_does_not_change_while_stage_two_trains(literal):
     full, partial = stages(literal=literal)
     assert not set(full.parameters()) & set(partial.parameters())
-    before = {part: weights(part) for part in (full, *partial.children())}
+    trained = partial.encoder, partial.decoder, partial.flow
+    before = {part: weights(part) for part in (full, *trained)}
     svi = SVI(partial.model, partial.guide, Adam({"lr": 0.01}), loss=partial.loss)
     for _ in range(3):
         svi.step(second_hidden(torch.randn(16, 2)))
     assert not any(changed(full, before[full]))
     assert all(parameter.grad is None for parameter in full.parameters())
-    assert all(any(changed(part, before[part])) for part in partial.children())
+    assert all(any(changed(part, before[part])) for part in trained)
 
 
 def test_two_stages_train_in_one_param_store():
@@ -174,7 +175,7 @@ def test_the_critic_learns_to_correct_a_wrong_flow():
     # The flow says that z is N(0, 1). Stage one's z, half the second cell plus noise, is N(1, 1).
     stage, data = linear_gaussian(0.0).stage, torch.tensor([0.0, 2.0]).expand(2000, 2)
     critic = CriticStage(stage, Critic(1, 2, hidden=16))
-    trainer = Trainer(critic, ShuffledItems(second_hidden(data), 256, 0), Budget(150), 0.01, seed=0)
+    trainer = Trainer(critic, ShuffledItems(second_hidden(data), 256, 0), Budget(300), 0.01, seed=0)
     trainer.run(report=lambda _: None, snapshot=lambda: None)
     with torch.no_grad():
         encoding = stage.encode(second_hidden(data[:1]))

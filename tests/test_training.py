@@ -24,6 +24,12 @@ from pyroimpute.training.source import ShuffledItems
 TINY = ("--data", "blobs.npy", "--steps", 4, "--latent-dim", 2)
 
 
+@pytest.fixture
+def blobs(blobs):
+    """Grey figures on black, which get a critic too."""
+    return blobs[:, :1] * (blobs[:, 1:2] > 0.5)
+
+
 @pytest.fixture(autouse=True)
 def blobs_file(blobs, clean_slate):
     np.save("blobs.npy", blobs)

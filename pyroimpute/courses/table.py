@@ -1,6 +1,6 @@
 """Training on a table, in which no row need be complete.
 
-Each member learns from its own bootstrap sample of the rows. The members then differ about as
+Each member learns from the rows under random weights of its own. The members then differ about as
 much as fits to fresh data would, which is what pooled intervals need.
 """
 
@@ -29,7 +29,7 @@ from pyroimpute.schema.overrides import Overrides
 from pyroimpute.schema.rows import Rows, as_frame, as_mask
 from pyroimpute.schema.tables import TableSchema
 from pyroimpute.stages import FullStage, PartialStage
-from pyroimpute.training.source import ShuffledItems, resampled, split_items
+from pyroimpute.training.source import ShuffledItems, resampled
 from pyroimpute.training.stacking import stacked
 
 ROWS_AT_ONCE = 4096
@@ -87,8 +87,8 @@ class TableCourse:
 
     @contextmanager
     def _apart(self, model: Model, seed: int) -> Iterator[Setting]:
-        batch_size, generator = self.recipe.paces["partial"].batch_size, private_generator(seed)
-        split = resampled(torch.arange(len(self)), model.members, batch_size, generator)
+        batch_size = self.recipe.paces["partial"].batch_size
+        split = resampled(len(self), model.members, batch_size, seed)
         with stacked(cast(list[PartialStage], model.partial)) as stack:
             self._start(stack, split[0], seed)
             yield stack, ShuffledItems(self.whole(model), batch_size, seed, self.holes, split)
@@ -102,11 +102,11 @@ class TableCourse:
 
     @contextmanager
     def _fine_tunes(self, model: Model, seed: int) -> Iterator[Setting]:
-        batch_size, generator = self.recipe.paces["members"].batch_size, private_generator(seed)
+        batch_size = self.recipe.paces["members"].batch_size
         for member in model.partial[1:]:
             member.load_state_dict(model.partial[0].state_dict())
-        samples, _ = resampled(torch.arange(len(self)), model.members, batch_size, generator)
-        split = samples, split_items(len(self))[1][:batch_size].repeat(model.members, 1)
+        split = resampled(len(self), model.members, batch_size, seed)
+        split = split[0], split[1][:, :batch_size]
         with stacked(cast(list[PartialStage], model.partial)) as stack:
             yield stack, ShuffledItems(self.whole(model), batch_size, seed, self.holes, split)
 

@@ -20,10 +20,10 @@ WHOLE_IMAGES: Mixture = (
     (p.everything, 0.03, 0.2),
 )
 # A window sees the edge of a large hole as a half.
-_ANY_WINDOW: Mixture = ((p.scattered, 0.07, 0.0), (p.halves, 0.07, 0.5), (p.everything, 0.01, 0.0))
+_ANY_WINDOW: Mixture = ((p.scattered, 0.06, 0.0), (p.halves, 0.04, 0.5), (p.everything, 0.005, 0.0))
 BY_AXES: dict[int, Mixture] = {
     1: (*_ANY_WINDOW, (p.gaps, 0.45, 0.0), (p.short_gaps, 0.3, 0.0), (p.bands, 0.1, 0.0)),
-    2: (*_ANY_WINDOW, (p.gaps, 0.5, 0.0), (p.thin_strokes, 0.3, 0.0), (p.bands, 0.05, 0.0)),
+    2: (*_ANY_WINDOW, (p.gaps, 0.5, 0.0), (p.thin_strokes, 0.37, 0.0), (p.bands, 0.03, 0.0)),
     3: (*_ANY_WINDOW, (p.frames, 0.55, 0.0), (p.gaps, 0.2, 0.0), (p.tubes, 0.1, 0.0)),
 }
 TOKENS: Mixture = (*_ANY_WINDOW, (p.specks, 0.55, 0.0), (p.short_gaps, 0.3, 0.0))
@@ -62,5 +62,5 @@ def row_holes(missing_shares: Tensor, count: int, generator: Generator) -> Tenso
     """
     weights = (missing_shares + missing_shares.mean() / 4 + 0.01).to(generator.device)
     rate, heavy = uniform(generator, 2, count, 1)
-    usual = ((0.03 + 0.4 * rate) * weights / weights.mean()).clamp(max=0.75)
+    usual = ((0.03 + 0.34 * rate) * weights / weights.mean()).clamp(max=0.75)
     return uniform(generator, count, len(weights)) < usual.where(heavy > 0.04, 1.2 * rate)

@@ -15,8 +15,9 @@ from pyroimpute.likelihoods.choice import choose
 from pyroimpute.schema.scale import NumberScale
 
 FAR = 50.0  # a score beyond every column's range
+FINE, STRETCH = 1 << 20, 1 << 28  # whole numbers for one score, and for one column
 NARROW = 0.002  # half the interval over which a density is averaged, which keeps it finite
-SHAPE_GAIN = 0.2
+SHAPE_GAIN = 0.15
 LOG_SCALES = (-7.0, 0.1)  # no wider than the column itself, or nearly
 TICKS, NODES = 1024, 9  # for means: of each column's range, and of each Gaussian
 
@@ -24,7 +25,7 @@ TICKS, NODES = 1024, 9  # for means: of each column's range, and of each Gaussia
 def _keep(module: nn.Module, **arrays: np.ndarray) -> None:
     """Tables that follow from the schema, and so move with a model but are not saved."""
     for name, array in arrays.items():
-        dtype = np.float64 if name == "edges" else np.float32
+        dtype = np.int64 if name == "edges" else np.float32
         module.register_buffer(name, torch.from_numpy(np.array(array, dtype)), persistent=False)
 
 
@@ -48,7 +49,7 @@ class Numbers(nn.Module):
         edges, atoms, ends, ticks = [np.zeros(0)], [np.zeros((1, 3))], [], []
         for column, scale in enumerate(scales):
             intervals = scale.score(scale.atom_intervals).clip(-FAR, FAR)
-            edges.append(intervals.ravel() + 4 * FAR * column)
+            edges.append(np.floor(intervals.ravel() * FINE) + STRETCH * column)
             atoms.append(np.column_stack([scale.score(np.array(scale.atoms)), intervals]))
             low, high = scale.scores[0], scale.scores[-1]
             open_low, open_high = (np.any(intervals == end) for end in (-FAR, FAR))
@@ -112,7 +113,7 @@ class Numbers(nn.Module):
 
     def _atom(self, column: Tensor, score: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         """Whether each score is in an atom's interval, and if so its centre and ends."""
-        place = score.double().clamp(1 - FAR, FAR - 1) + 4 * FAR * column
+        place = (score.clamp(1 - FAR, FAR - 1) * FINE).floor().long() + STRETCH * column
         passed = torch.searchsorted(self.edges, place)
         return passed & 1 == 1, self.atoms.index_select(1, (passed + 1) >> 1).unbind()
 

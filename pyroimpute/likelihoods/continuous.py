@@ -47,7 +47,7 @@ class Continuous(Likelihood):
         if self.training:
             # The likelihood alone would spend the network on cells that are easy already. This
             # changes no value, but evens out the means' gradients (Seitzer et al., 2022).
-            weight = scale.detach() / (USUAL_SCALE * self.spread)
+            weight = (scale.detach() / (USUAL_SCALE * self.spread)).clamp(max=8) ** 1.5
             loc = loc.detach() + weight * (loc - loc.detach())
         return dist.Normal(loc, scale, validate_args=False)
 

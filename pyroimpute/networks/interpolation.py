@@ -2,6 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+SPECTRAL_POWER, SMOOTHING_STEPS = 1.5, 3
 
 
 @torch.no_grad()
@@ -29,3 +32,43 @@ def interpolated(values: Tensor, seen: Tensor, fallback: Tensor) -> Tensor:
             total = total.addcmul(weight, values.gather(axis, inside.expand_as(values)))
             weights += weight
     return values.where(seen, total / weights)
+
+
+@torch.no_grad()
+def smoothed(guess: Tensor, seen: Tensor) -> Tensor:
+    """A plane's guess, moved towards the mean of a Gaussian field with a photograph's spectrum.
+
+    That lies between harmonic and biharmonic inpainting, and beats both. A few steps of conjugate
+    gradients find it, each in the cosine basis where the field's precision is diagonal.
+    """
+    (rows, row_rates), (columns, column_rates) = (
+        _cosines(side, guess) for side in guess.shape[-2:]
+    )
+    precision, unseen = (row_rates[:, None] + column_rates) ** SPECTRAL_POWER, (~seen).to(guess)
+
+    def filtered(cells: Tensor, gains: Tensor) -> Tensor:
+        return (rows.T @ ((rows @ cells @ columns.T) * gains) @ columns).mul_(unseen)
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        return (a * b).sum((-2, -1), keepdim=True) + 1e-12
+
+    residual, direction, size = (
+        -filtered(guess, precision),
+        torch.zeros_like(guess),
+        guess.new_ones(()),
+    )
+    for _ in range(SMOOTHING_STEPS):
+        hint = filtered(residual, 1 / (precision + 0.1))
+        before, size = size, dot(residual, hint)
+        direction = hint + size / before * direction
+        pull = filtered(direction, precision)
+        length = size / dot(direction, pull)
+        guess, residual = guess + length * direction, residual - length * pull
+    return guess
+
+
+def _cosines(side: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The orthonormal cosine basis, and the Laplacian's eigenvalue for each of its rows."""
+    places = torch.arange(side).to(like)
+    angles = torch.pi / side * places
+    return F.normalize((angles[:, None] * (places + 0.5)).cos()), 2 - 2 * angles.cos()

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from pyroimpute.likelihoods.continuous import Moments
 from pyroimpute.networks.grid import FullGridEncoder, GridDecoder, PartialGridEncoder
-from pyroimpute.networks.interpolation import interpolated
+from pyroimpute.networks.interpolation import interpolated, smoothed
 from pyroimpute.recipe import GridSize
 
 LEAST_CONTRAST, LEAST_SCALE = 0.05, 0.003  # of the data's spread
@@ -54,6 +54,7 @@ class PartialRealEncoder(PartialGridEncoder):
         squares = ((values - level) * marks).square().sum(grid, keepdim=True)
         contrast = ((squares + 1) / (count + 1) + LEAST_CONTRAST**2).sqrt()
         guess = interpolated(values, seen, level)
+        guess = smoothed(guess - level, seen) + level if len(grid) == 2 else guess
         inputs = [(guess - level) / contrast, guess.asinh() / 2, 1 - marks]
         loc, scale, context, skips = self.encode(torch.cat(inputs, 1))
         return loc, scale, context, [*skips, guess, contrast]

@@ -7,8 +7,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-RANK_SHARE = 0.3  # of a score; the rest is a smooth curve, which keeps formulas between columns
-TAIL = 0.75  # standard deviations that draws may reach beyond the observed range
+RANK_SHARES = (0.3, 0.5, 0.7, 0.85, 1.0)
+WIDE_GAP = 0.3  # standard deviations
+TAIL = 0.4  # standard deviations that draws may reach beyond the observed range, or more if few
 MAX_KNOTS = 40
 MAX_CLOSED = 20  # with this few distinct values, all of them common, no others are drawn
 ATOM_SHARE, ATOM_COUNT = 0.01, 5
@@ -16,6 +17,7 @@ CAP_SHARE = 0.05  # a lowest or highest value that is this common is a bound
 MAX_DECIMALS = 8
 
 normal_score = np.vectorize(NormalDist().inv_cdf, otypes=[float])
+normal_share = np.vectorize(NormalDist().cdf, otypes=[float])
 
 
 @dataclass(frozen=True)
@@ -97,18 +99,19 @@ def fit_scale(
     low, high = natural_low if low is None else low, natural_high if high is None else high
     atoms, edges = _atoms(distinct, counts, step, low, high)
     ranks = np.linspace(-1, 1, min(MAX_KNOTS, 2 + int(len(values) ** 0.5)))
-    shares = [NormalDist().cdf(rank) for rank in ranks * normal_score(1 - 0.5 / len(values))]
-    quantiles = distinct[np.searchsorted(below[1:], np.multiply(shares, len(values)))]
+    shares = normal_share(ranks * normal_score(1 - 0.5 / len(values)))
+    quantiles = distinct[np.searchsorted(below[1:], shares * len(values))]
     curve = _Curve(distinct, counts)
     # Half a step beyond a bound rounds to it, and gives it its fair share of draws.
     margin = 0.499 * step
     tails = curve.tails().clip(low - margin, high + margin)
-    knots = np.r_[tails, distinct[[0, -1]], quantiles, atoms, edges[np.isfinite(edges)]]
-    knots = np.unique(knots)
+    gaps = np.flatnonzero(np.diff(curve(distinct)) > WIDE_GAP + 10 / len(values))
+    shores = distinct[np.r_[0, gaps, gaps + 1, -1]]
+    knots = np.unique(np.r_[tails, shores, quantiles, atoms, edges[np.isfinite(edges)]])
     passed = sum(below[np.searchsorted(distinct, knots, side)] for side in ("left", "right")) / 2
     smooth, ranked = curve(knots), normal_score((passed + 0.5) / (len(values) + 1))
     ranked += smooth - curve(knots.clip(distinct[0], distinct[-1]))  # ranks say nothing of tails
-    scores = (1 - RANK_SHARE) * smooth + RANK_SHARE * ranked
+    scores = _blend(smooth, ranked, len(values))
     return NumberScale(
         tuple(knots.tolist()),
         tuple((scores + 1e-4 * np.arange(len(knots))).tolist()),  # apart in single precision too
@@ -118,6 +121,18 @@ def fit_scale(
         tuple(atoms.tolist()),
         tuple(edge if math.isfinite(edge) else None for edge in edges.tolist()),
     )
+
+
+def _blend(smooth: np.ndarray, ranked: np.ndarray, count: int) -> np.ndarray:
+    """The smooth curve keeps formulas between columns, and ranks make spikes and gaps normal.
+
+    This takes as little of the ranks as leaves the scores' distribution close to normal.
+    """
+    for share in RANK_SHARES:
+        scores = (1 - share) * smooth + share * ranked
+        if np.abs(normal_share(scores) - normal_share(ranked)).max() < 0.015 + 0.5 / count**0.5:
+            break
+    return scores
 
 
 def grid_of(distinct: np.ndarray, single: bool = False) -> tuple[int | None, float]:
@@ -172,7 +187,7 @@ class _Curve:
     """The identity, a root or a logarithm, whichever makes the values most nearly normal."""
 
     def __init__(self, distinct: np.ndarray, counts: np.ndarray) -> None:
-        self.distinct = distinct
+        self.distinct, self.count = distinct, counts.sum()
         thinned = slice(None, None, 1 + len(distinct) // 200)
         ranks = normal_score(((counts.cumsum() - counts / 2) / counts.sum())[thinned])
         values, weights = (
@@ -201,7 +216,7 @@ class _Curve:
     def tails(self) -> np.ndarray:
         """Knots beyond the observed range, which they at most double on either side."""
         least, most = self._bend(self.distinct[[0, -1]])
-        reach = self.spread * TAIL * np.array([1 / 3, 2 / 3, 1])
+        reach = self.spread * (TAIL + 10 / (10 + self.count)) * np.array([0.5, 1])
         bent = np.r_[least - reach, most + reach]
         if self.power < 1:
             bent = (

@@ -42,21 +42,19 @@ def split_items(total: int) -> tuple[Tensor, Tensor]:
     return shuffled[held_out:], shuffled[:held_out]
 
 
-def resampled(
-    items: Tensor, members: int, at_least: int, generator: Generator
-) -> tuple[Tensor, Tensor]:
-    """For each member, a bootstrap sample of the items, and as many as it can of those left out.
+def resampled(total: int, members: int, at_least: int, seed: int) -> tuple[Tensor, Tensor]:
+    """For each member, a Bayesian bootstrap of the items, and a fold of its own to validate on.
 
-    The samples are balanced: each item is in them equally often, so together they lose none.
+    A sample lists each item about in proportion to its random weight, in random order.
     """
-    pool = items.repeat(members)
-    samples = pool[torch.randperm(len(pool), generator=generator)].view(members, -1)
-    left_out = []
-    for sample in samples:
-        unused = items[~torch.isin(items, sample)]
-        unused = unused if len(unused) else items
-        left_out.append(unused[torch.arange(MAX_HELD_OUT // 2) % len(unused)])
-    return samples.repeat(1, -(-at_least // len(items))), torch.stack(left_out)
+    generator, fold = private_generator(seed), min(max(1, total // 10), MAX_HELD_OUT)
+    order = torch.randperm(total, generator=generator)
+    held_out = order[torch.arange(members * fold).view(members, fold) % total]
+    weights = torch.empty(members, total, dtype=torch.float64).exponential_(generator=generator)
+    rising = weights.scatter_(1, held_out, 0).cumsum(1)
+    count = max(total, at_least, min(4 * total, 10_000))
+    places = (torch.randperm(count, generator=generator) + 0.5).double() / count
+    return torch.searchsorted(rising, places * rising[:, -1:]), held_out
 
 
 class ShuffledItems:
