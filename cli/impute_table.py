@@ -68,7 +68,7 @@ def _checked_out(table: Path, out: Path | None, given: dict[str, Any]) -> Path:
 
 
 def table_and_imputer(
-    path: Path, given: dict[str, Any], check: Any = None
+    path: Path, given: dict[str, Any], check: Any = None, sampled: bool = False
 ) -> tuple["TableFile", "TableImputer"]:
     """The file, and the model given or else one fitted on it. `check` sees the columns' names."""
     from pyroimpute import fitting
@@ -86,7 +86,9 @@ def table_and_imputer(
             raise InputError(f"{given['model']} is a model of {loaded.model.schema}, not a table.")
         imputer = loaded
     budget = Budget(given["steps"], given["minutes"])
-    source = open_table(path, overrides, imputer.schema if imputer else None)
+    source = open_table(
+        path, overrides, imputer.schema if imputer else None, sampled or not imputer
+    )
     if check:
         check(source.names)
     if imputer:
@@ -94,8 +96,8 @@ def table_and_imputer(
             say(note)
         return source, imputer
     course = table_course(source, None, None, overrides, None)
-    sampled = f", fitted on {len(source.sample):,} at random" * (len(source.sample) < source.rows)
-    for line in (f"{path}: {source.rows:,} rows{sampled}.", *course.notes):
+    some = f", fitted on {len(source.sample):,} at random" * (len(source.sample) < source.rows)
+    for line in (f"{path}: {source.rows:,} rows{some}.", *course.notes):
         say(line)
     name = lasting_name(str(path))
     run = fitting.Run(budget, given["seed"] or 0, given["device"], None, name)

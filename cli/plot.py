@@ -127,7 +127,7 @@ def table(path: Path, out: Path, count: int, **given: Any) -> None:
     from pyroimpute.analysis.table_checks import table_checks
     from pyroimpute.analysis.table_plots import plot_checks
 
-    source, imputer = table_and_imputer(path, given)
+    source, imputer = table_and_imputer(path, given, sampled=True)
     checks = table_checks(imputer, source.sample, count, given["seed"], source.text)
     for level, share in checks.coverage.items():
         say(f"{level:.0%} intervals held {share:.0%} of {checks.hidden_cells:,} hidden cells.")

@@ -128,7 +128,7 @@ RECIPES = {
 }
 
 
-BATCH_CELLS = 1 << 17
+BATCH_CELLS = 1 << 16
 
 
 def grid_recipe(size: str, shape: Sequence[int], tokens: bool) -> Recipe:
@@ -137,16 +137,16 @@ def grid_recipe(size: str, shape: Sequence[int], tokens: bool) -> Recipe:
     wider, longer = (1.5, 6) if large else (1, 1)
     if tokens:
         networks = GridSize(int(96 * wider), 96, (2, 1, 0), (1, 0, 0), 16, widening=1)
-        batch_cells, rounds = BATCH_CELLS // 32, 6
+        batch_cells, rounds, steps = BATCH_CELLS // 16, 6, 2500
     elif axes == 1:
         channels = int(max(32, 4 * shape[0]) * wider)
         networks = GridSize(channels, 128, (1, 1, 1), (1, 1, 0), 8, widening=1)
-        batch_cells, rounds = BATCH_CELLS // 8, 6
+        batch_cells, rounds, steps = BATCH_CELLS // 4, 6, 2500
     else:
         channels = int(max(32, 2**axes * shape[0]) * wider)
         networks = GridSize(channels, 128, (1, 1, 1), (1, 1, 0))
-        batch_cells, rounds = BATCH_CELLS, 5
-    batch_size = min(128, max(8, batch_cells // cells))
+        batch_cells, rounds, steps = BATCH_CELLS, 5, 4000 if axes == 2 else 2500
+    batch_size = min(128, max(6, batch_cells // cells))
     coarse = replace(networks, channels=16, encoder_blocks=(0, 0, 1), decoder_blocks=(0, 0, 1))
     return Recipe(
         FullSettings(
@@ -155,7 +155,7 @@ def grid_recipe(size: str, shape: Sequence[int], tokens: bool) -> Recipe:
         PartialSettings(networks, 64, flow_depth=2, flow_hidden=64, rounds=rounds, mean_latents=4),
         {
             "full": Pace(200 * longer, batch_size, 6e-3, 0.05),
-            "partial": Pace(2500 * longer, batch_size, 4e-3, 0.95),
+            "partial": Pace(steps * longer, batch_size, 3e-3, 0.95),
         },
     )
 

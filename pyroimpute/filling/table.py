@@ -51,7 +51,12 @@ class TableFiller:
     def notices(self) -> list[str]:
         strangers = {name: list(labels) for name, labels in self._strangers.items()}
         empty = f"{self.empty_rows:,} row(s) had no value at all, and come from the model alone."
-        return notices(strangers, self._holes_left) + [empty] * bool(self.empty_rows)
+        footer = (
+            f"The last {len(self.table.footer)} row(s) are totals or bare separators, and are not "
+            "data. To have an empty row there drawn, write NA in one of its cells."
+        )
+        others = [empty] * bool(self.empty_rows) + [footer] * bool(self.table.footer)
+        return notices(strangers, self._holes_left) + others
 
     def write(self, out: Path, seed: int | None, advance: Callable[[int], object]) -> None:
         """`advance` is told the number of rows each time some are done."""
@@ -60,22 +65,22 @@ class TableFiller:
         with table_writer(out, self.table, long=bool(layout.draws)) as write:
             for number in range(0 if layout.with_original else 1, (layout.draws or 1) + 1):
                 for index, (part, rows) in enumerate(self._parts()):
-                    if number == 0:
-                        frame = rows.frame
-                    elif layout.best_guess:
-                        frame = self.imputer.best_guess(rows)
-                    else:
-                        frame = self.imputer.impute_part(
-                            rows, seed=seed, part=index, draw=number - 1
-                        )
-                    if self.table.text:
-                        frame = (
-                            self._typed(frame) if typed else self._spelt(frame, part, rows, number)
-                        )
+                    frame = self._filled(rows, number, seed, index)
+                    if self.table.text and typed:
+                        frame = self._typed(frame)
+                    elif self.table.text:
+                        frame = self._spelt(frame, part, rows, number)
                     write(self._laid_out(frame, rows, number))
                     if number == 1:
                         self._tally(rows)
                     advance(len(frame))
+
+    def _filled(self, rows: Rows, number: int, seed: int, part: int) -> pd.DataFrame:
+        if number == 0:
+            return rows.frame
+        if self.layout.best_guess:
+            return self.imputer.best_guess(rows)
+        return self.imputer.impute_part(rows, seed=seed, part=part, draw=number - 1)
 
     def _parts(self) -> Iterable[tuple[Part, Rows]]:
         return self._kept or self._read()
@@ -97,10 +102,8 @@ class TableFiller:
 
     def _typed(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A text file's numbers as numbers, for a format that has types."""
-        rows, frame = (
-            Rows(self.imputer.schema, frame, None, self.table.text),
-            frame.copy(deep=False),
-        )
+        rows = Rows(self.imputer.schema, frame, None, self.table.text)
+        frame = frame.copy(deep=False)
         for place, cells in zip(rows.places, rows.cells, strict=True):
             if cells.column.is_numeric and not (np.abs(cells.numbers) > 2**53).any():
                 frame.isetitem(place, cells.numbers)

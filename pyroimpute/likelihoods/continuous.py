@@ -1,5 +1,6 @@
 """Real values on a grid, each with a mean and a spread of its own."""
 
+import math
 from typing import NamedTuple
 
 import pyro.distributions as dist
@@ -10,6 +11,7 @@ from torch import Generator, Tensor
 from pyroimpute.likelihoods.base import Likelihood
 
 USUAL_SCALE = 0.15  # of the data's spread
+OUTLIER = 6.0  # standard deviations
 
 
 class Moments(NamedTuple):
@@ -32,6 +34,30 @@ def lattice_turns(grid: torch.Size, rounds: int, device: torch.device) -> Tensor
     return turns
 
 
+def _with_gradient_times(factor: Tensor, value: Tensor) -> Tensor:
+    return torch.lerp(value.detach(), value, factor)
+
+
+class _Steadied(dist.Normal):
+    """The same log density, with gradients that train better.
+
+    Alone, it would spend the network on cells that are easy already (Seitzer et al., 2022), and one
+    edge in a flat region would swamp a whole batch.
+    """
+
+    def __init__(self, loc: Tensor, scale: Tensor, usual_scale: float) -> None:
+        super().__init__(loc, scale, validate_args=False)
+        self.usual_scale = usual_scale
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        with torch.no_grad():
+            difficulty = (self.scale / self.usual_scale).clamp_(max=8)
+            trust = (OUTLIER * self.scale / (value - self.loc)).square_().clamp_(max=1)
+        loc = _with_gradient_times(difficulty * difficulty.sqrt(), self.loc)
+        scale = _with_gradient_times(trust, self.scale)
+        return -0.5 * ((value - loc) / scale).square() - scale.log() - math.log(math.tau) / 2
+
+
 class Continuous(Likelihood):
     """`spread` is that of the data. A `picture`'s values lie in [0, 1], and its channels share
     their noise, as real colours nearly do."""
@@ -43,13 +69,9 @@ class Continuous(Likelihood):
         self.spread, self.picture = spread, picture
 
     def distribution(self, output: Moments) -> TorchDistributionMixin:
-        loc, scale = output
         if self.training:
-            # The likelihood alone would spend the network on cells that are easy already. This
-            # changes no value, but evens out the means' gradients (Seitzer et al., 2022).
-            weight = (scale.detach() / (USUAL_SCALE * self.spread)).clamp(max=8) ** 1.5
-            loc = loc.detach() + weight * (loc - loc.detach())
-        return dist.Normal(loc, scale, validate_args=False)
+            return _Steadied(*output, USUAL_SCALE * self.spread)
+        return dist.Normal(*output, validate_args=False)
 
     def draw(self, output: Moments, wanted: Tensor, generator: Generator | None) -> Tensor:
         noise = torch.empty_like(output.loc[..., :1, :, :] if self.picture else output.loc)

@@ -1,6 +1,6 @@
 """What a model records about one column, and how it reads and fills that column in any table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -87,11 +87,12 @@ class Cells:
     def _read(self, observed: pd.Series) -> np.ndarray:
         if isinstance(observed.dtype, pd.CategoricalDtype):
             observed = observed.astype(object)
-        form, self.example = held.form_of(observed), next(iter(observed[:1]), None)
+        form = "text" if self.text and len(observed) else held.form_of(observed)
+        self.example = next(iter(observed[:1]), None)
         wanted = self.column.type if self.column.type in ("date", "duration") else "number"
         if form in (wanted, "nothing"):
             values = held.numbers_of(observed, form)
-        elif pd.api.types.infer_dtype(observed) == "boolean":
+        elif form == "label" and pd.api.types.infer_dtype(observed) == "boolean":
             values = observed.to_numpy(float)
         else:
             cells = (observed if form == "text" else observed.map(str)).to_numpy(object)
@@ -100,16 +101,18 @@ class Cells:
         return values
 
     def _spelt(self, cells: np.ndarray) -> tuple[Spelling, np.ndarray]:
-        """The training data's spelling of dates goes first: it settles day against month."""
+        """The file's earlier spelling goes first, or training's, which settles day against month."""
         known = self.column.spelling
+        earlier = self.text.found if self.text else {}
+        first = earlier.get(self.column.name, known if self.column.type == "date" else None)
+        if first and np.isfinite(values := first.read(cells)).all():
+            return first, values
         if self.column.type == "date":
-            if known and np.isfinite(values := known.read(cells)).all():
-                return known, values
             day_first = self.text.day_first if self.text else None
             found: Spelling | None = date_spelling(cells, self.column.name, day_first)
         else:
             found = number_spelling(cells, self._usual_numbers.decimal)
-        found = found or self._usual_spelling
+        earlier[self.column.name] = found = found or self._usual_spelling
         return found, found.read(cells)
 
     @property
@@ -142,7 +145,8 @@ class Cells:
                 numbers.astype(int)
             ]
         elif self.spelling or self.text or isinstance(series.dtype, pd.StringDtype):
-            spelling = self.spelling or self._usual_spelling
+            earlier = self.text.found.get(column.name) if self.text else None
+            spelling = self.spelling or earlier or self._usual_spelling
             fills = np.array(spelling.write(numbers, column.decimals), object)
         else:
             fills = held.as_held(numbers, series, column.type, self.example)
@@ -155,6 +159,7 @@ class TextStyle:
 
     decimal: str | None = None
     day_first: bool | None = None
+    found: dict[str, Spelling] = field(default_factory=dict)  # by column, in its earlier parts
 
 
 def refuse_cell(name: str, cells: pd.Series, place: int, wanted: str) -> None:

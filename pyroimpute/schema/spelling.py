@@ -81,6 +81,13 @@ class NumberSpelling:
         """`decimals` is how many the values have: None for all their digits."""
         if decimals is None:
             cells = list(map(repr, values.tolist()))
+        elif (
+            0 < decimals <= 4
+            and self.places is None
+            and not self.group
+            and np.abs(values).max(initial=0) < 1e11
+        ):
+            cells = list(map("{:.15g}".format, values.tolist()))  # the usual case, made quick
         else:
             form = f"{{:{',' * bool(self.group)}.{max(decimals, self.places or 0)}f}}"
             cells = list(map(form.format, values.tolist()))

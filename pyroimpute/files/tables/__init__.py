@@ -14,10 +14,12 @@ __all__ = ["TableFile", "open_table"]
 WORKBOOKS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 
 
-def open_table(path: Path, overrides: Overrides, schema: TableSchema | None = None) -> TableFile:
-    """Reads the file through once. `schema` is that of the model that will fill it, if any."""
+def open_table(
+    path: Path, overrides: Overrides, schema: TableSchema | None = None, sampled: bool = True
+) -> TableFile:
+    """`schema` is that of the model that will fill it. To be `sampled`, it is read through once."""
     if path.suffix.lower() in WORKBOOKS:
         raise InputError(f"{path} is a workbook. Save its sheet as CSV.")
     if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
-        return ParquetTable(path, overrides, schema)
-    return TextTable(path, overrides, schema)
+        return ParquetTable(path, overrides, schema, sampled)
+    return TextTable(path, overrides, schema, sampled)

@@ -13,7 +13,7 @@ from pyroimpute.schema.columns import TextStyle
 from pyroimpute.schema.overrides import Overrides
 from pyroimpute.schema.tables import TableSchema, check_width
 
-PART_CELLS = 400_000
+PART_CELLS = 200_000
 
 
 class Part(NamedTuple):
@@ -26,8 +26,9 @@ class Part(NamedTuple):
 class TableFile:
     path: Path
     names: list[str]
-    rows: int
-    sample: pd.DataFrame
+    rows: int  # without a sample, only roughly
+    sample: pd.DataFrame  # if it was asked for
+    footer: Sequence[Sequence[str]] = ()  # known once the file has been read through
     text: TextStyle | None = None
     notes: Sequence[str] = ()  # choices made in reading it, which the user should know of
     own_columns: Sequence[str] = ()  # the format's, not the user's

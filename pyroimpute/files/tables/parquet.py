@@ -28,7 +28,9 @@ def _nullable(kind: Any) -> Any:
 
 
 class ParquetTable(TableFile):
-    def __init__(self, path: Path, overrides: Overrides, schema: TableSchema | None) -> None:
+    def __init__(
+        self, path: Path, overrides: Overrides, schema: TableSchema | None, sampled: bool
+    ) -> None:
         self.path, self.files = path, sorted(path.glob("*.parquet")) if path.is_dir() else [path]
         if not self.files:
             raise InputError(f"There are no .parquet files in {path}.")
@@ -36,7 +38,13 @@ class ParquetTable(TableFile):
         self.names = self.layout.names
         index = (self.layout.pandas_metadata or {}).get("index_columns", [])
         self.own_columns = [name for name in index if isinstance(name, str)]
-        self.sample = self._survey((part.frame for part in self.parts()), overrides, schema)
+        self.rows = sum(self._open(file).metadata.num_rows for file in self.files)
+        if sampled or not self.rows:
+            self.sample = self._survey((part.frame for part in self.parts()), overrides, schema)
+
+    @property
+    def part_rows(self) -> int:
+        return 8 * super().part_rows  # a cell is that much smaller than as text
 
     def _open(self, path: Path) -> Any:
         try:

@@ -35,13 +35,12 @@ def table_writer(path: Path, source: TableFile, long: bool) -> Iterator[Write]:
 
 class _Text:
     def __init__(self, file: BinaryIO, source: TableFile, long: bool, suffix: str) -> None:
-        self.file, self.started, self.footer = file, False, []
+        self.file, self.started, self.source, self.long = file, False, source, long
         separator = BY_SUFFIX.get(suffix, ",")
         self.dialect = Dialect(separator, "\n", "", (), (), source.names, (), False)
         self.exact = False
         if isinstance(source, TextTable):
             self.dialect, self.exact = source.dialect, not long
-            self.footer = [] if long else source.footer
             renamed = suffix in BY_SUFFIX and suffix != source.path.suffix.lower()
             if renamed and (separator == "\t") != (self.dialect.separator == "\t"):
                 self.dialect, self.exact = replace(self.dialect, separator=separator), False
@@ -50,6 +49,34 @@ class _Text:
     def write(self, frame: pd.DataFrame) -> None:
         if not self.started:
             self._start(list(frame.columns))
+        if not self._put_plainly(frame):
+            self._put_by_column(frame)
+
+    def _put_plainly(self, frame: pd.DataFrame) -> bool:
+        """Row by row, which is twice as fast, if every cell is text that needs no quoting."""
+        (rows, width), separator, end = frame.shape, self.dialect.separator, self.dialect.line_end
+        if any(self.quoted.values()) or width == 1:
+            return False
+        try:
+            text = (
+                end.join(
+                    map(
+                        separator.join,
+                        zip(*[iter(frame.to_numpy().ravel().tolist())] * width, strict=True),
+                    )
+                )
+                + end
+            )
+        except TypeError:
+            return False
+        counts = {'"': 0, separator[0]: rows * (width - 1)} | {
+            mark: rows * (mark in end) for mark in "\r\n"
+        }
+        if plain := all(text.count(mark) == count for mark, count in counts.items()):
+            self._put(text)
+        return plain
+
+    def _put_by_column(self, frame: pd.DataFrame) -> None:
         columns = [
             self._cells(_as_text(cells), self.quoted.get(str(name), False))
             for name, cells in frame.items()
@@ -68,8 +95,8 @@ class _Text:
             self._row(names, any(dialect.quoted))
 
     def close(self) -> None:
-        for row in self.footer:
-            self._row(row, False)
+        for row in () if self.long else self.source.footer:
+            self._row(list(row), False)
 
     def _row(self, cells: list[str], quoted: bool) -> None:
         self._put(self.dialect.separator.join(self._cells(cells, quoted)) + self.dialect.line_end)
