@@ -213,7 +213,8 @@ def test_a_saved_model_fills_new_rows_as_python_does(run, fill, clean):
     assert (one.Country[0], one.code[0], one.day[0][:3]) == ("NA", "007", "202")
     assert "never saw: '007'" in fill.said
     assert "country" in run("info", "model.safetensors")
-    assert "label_error" in run("evaluate", "--model", "model.safetensors", "--data", "in.csv")
+    Path("all.csv").write_text(clean)
+    assert "label_error" in run("evaluate", "--model", "model.safetensors", "--data", "all.csv")
 
 
 def test_the_training_commands_take_a_table(run, clean):

@@ -39,23 +39,13 @@ def _with_gradient_times(factor: Tensor, value: Tensor) -> Tensor:
 
 
 class _Steadied(dist.Normal):
-    """The same log density, with gradients that train better.
-
-    Alone, it would spend the network on cells that are easy already (Seitzer et al., 2022), and one
-    edge in a flat region would swamp a whole batch.
-    """
-
-    def __init__(self, loc: Tensor, scale: Tensor, usual_scale: float) -> None:
-        super().__init__(loc, scale, validate_args=False)
-        self.usual_scale = usual_scale
+    """The same log density, but one edge in a flat region cannot swamp a batch's gradient."""
 
     def log_prob(self, value: Tensor) -> Tensor:
-        with torch.no_grad():
-            difficulty = (self.scale / self.usual_scale).clamp_(max=8)
-            trust = (OUTLIER * self.scale / (value - self.loc)).square_().clamp_(max=1)
-        loc = _with_gradient_times(difficulty * difficulty.sqrt(), self.loc)
+        error = value - self.loc
+        trust = (OUTLIER * self.scale.detach() / error.detach()).square_().clamp_(max=1)
         scale = _with_gradient_times(trust, self.scale)
-        return -0.5 * ((value - loc) / scale).square() - scale.log() - math.log(math.tau) / 2
+        return -0.5 * (error / scale).square() - scale.log() - math.log(math.tau) / 2
 
 
 class Continuous(Likelihood):
@@ -69,9 +59,13 @@ class Continuous(Likelihood):
         self.spread, self.picture = spread, picture
 
     def distribution(self, output: Moments) -> TorchDistributionMixin:
-        if self.training:
-            return _Steadied(*output, USUAL_SCALE * self.spread)
-        return dist.Normal(*output, validate_args=False)
+        if not self.training:
+            return dist.Normal(*output, validate_args=False)
+        # The likelihood alone would spend the network on cells that are easy already. This changes
+        # no value, but evens out the means' gradients (Seitzer et al., 2022).
+        difficulty = (output.scale.detach() / (USUAL_SCALE * self.spread)).clamp_(max=8)
+        loc = _with_gradient_times(difficulty * difficulty.sqrt(), output.loc)
+        return _Steadied(loc, output.scale, validate_args=False)
 
     def draw(self, output: Moments, wanted: Tensor, generator: Generator | None) -> Tensor:
         noise = torch.empty_like(output.loc[..., :1, :, :] if self.picture else output.loc)
