@@ -1,9 +1,10 @@
 """Patch models against OpenCV's Telea and scikit-image's biharmonic inpainting.
 
-python inpainting.py photographs|textures FOLDER
+python inpainting.py photographs|textures FOLDER [STEPS]
 
-Trains a model with default settings, unless FOLDER has it already, and prints the PSNR in the
-holes of pictures that it was not trained on. Needs scikit-image and opencv-python-headless.
+Trains a model, unless FOLDER has it already, and prints the PSNR in the
+holes of pictures that it was not trained on. It saves a picture of some
+fills in FOLDER. Needs scikit-image and opencv-python-headless.
 """
 
 import sys
@@ -62,11 +63,29 @@ def fills(imputer, picture, missing):
     ]
 
 
+def strip(imputer, picture, random):
+    """Part of a picture: its holes, the best guess, a draw and the original."""
+    truth = channels_first(picture)[:, :160, 130:330]
+    missing = holes(truth.shape[1:], "boxes", random) | holes(truth.shape[1:], "strokes", random)
+    shown = [imputer.best_guess(truth, missing), imputer.impute(truth, missing, seed=0), truth]
+    shown = [np.where(missing, np.reshape([70, 130, 200], (3, 1, 1)), truth), *shown]
+    tiles = [
+        np.pad(
+            np.broadcast_to(each, (3, *missing.shape)),
+            [(0, 0), (2, 2), (2, 2)],
+            constant_values=255,
+        )
+        for each in shown
+    ]
+    return np.moveaxis(np.concatenate(tiles, -1), 0, -1).astype(np.uint8)
+
+
 if __name__ == "__main__":
     kind, model = sys.argv[1], Path(sys.argv[2], f"{sys.argv[1]}.safetensors")
     training, tests = pictures(kind)
     if not model.exists():
-        pyroimpute.fit(list(map(channels_first, training)), verbose=True).save(model)
+        steps = int(sys.argv[3]) if sys.argv[3:] else None
+        pyroimpute.fit(list(map(channels_first, training)), steps=steps, verbose=True).save(model)
     imputer, random = pyroimpute.load(model), np.random.default_rng(0)
     print_row(
         f"{sum(each.seconds for each in imputer.model.history):.0f} s of training",
@@ -88,3 +107,5 @@ if __name__ == "__main__":
                 pattern,
                 *(f"{10 * np.log10(255**2 / each):.2f}" for each in np.mean(squares, 0)),
             )
+    strips = [strip(imputer, picture, random) for picture in tests.values()]
+    Image.fromarray(np.vstack(strips)).save(model.with_suffix(".png"))

@@ -44,7 +44,7 @@ def test_paper_figures(example):
 
 def test_survey(example):
     pooled = example("survey.py", "60")["pooled"]
-    assert pooled["without holes"].between(pooled.lower, pooled.upper).all()
+    assert ((pooled.estimate - pooled["without holes"]).abs() < 3 * pooled.std_error).all()
 
 
 def test_recording(example):

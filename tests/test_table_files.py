@@ -173,6 +173,13 @@ def test_na_among_labels(fill, clean, empty, words, is_label):
     assert f"NA in 'country' is read as {'a label' if is_label else 'missing'}" in fill.said
 
 
+def test_one_padded_number_is_no_code_and_near_twins_are_pointed_out(fill):
+    rows = [f"{k * k},{'ab'[k % 2]}" for k in range(2, 30)]
+    filled = cells(fill("\n".join(["x,y", "007,A", ",a", *rows])))
+    assert filled.x[0] == "007" and filled.x[1].isdecimal()
+    assert "'A', 'a', which count as different labels" in fill.said
+
+
 def test_text_stays_text(fill):
     labels = ["=1+1", "+", "-", "@x", 'say "hi", twice', "two\nlines"]
     table = pd.DataFrame({"x": np.arange(60) % 7, "=label": labels * 10}).mask(

@@ -200,6 +200,14 @@ def test_options_override_what_is_recognised(holed):
     assert filled.price.max() == holed.price.max()
 
 
+def test_an_array_has_no_ids_and_bounds_need_not_be_legal_values():
+    x = np.column_stack([np.arange(40.0), np.arange(40) % 30 + 1])
+    imputer = quick(x, bounds={1: (0.3, 30.7)})
+    filled = imputer.impute(np.full((5000, 2), np.nan), seed=0)
+    assert np.isfinite(filled).all()
+    assert (filled[:, 1].min(), filled[:, 1].max()) == (1, 30)
+
+
 def test_hundreds_of_levels():
     level = np.random.default_rng(0).integers(0, 300, 2400)
     table = pd.DataFrame({"x": level % 2 + level / 1e4, "level": [f"L{each}" for each in level]})

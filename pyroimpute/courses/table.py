@@ -7,12 +7,14 @@ much as fits to fresh data would, which is what pooled intervals need.
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
 import torch
+from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
 from pyroimpute.batch import Batch
@@ -27,7 +29,7 @@ from pyroimpute.randomness import private_generator
 from pyroimpute.recipe import LARGE_TABLE, sampled_rows, table_recipe
 from pyroimpute.schema.overrides import Overrides
 from pyroimpute.schema.rows import Rows, as_frame, as_mask
-from pyroimpute.schema.tables import TableSchema
+from pyroimpute.schema.tables import TableSchema, names_of
 from pyroimpute.stages import FullStage, PartialStage
 from pyroimpute.training.source import ShuffledItems, resampled
 from pyroimpute.training.stacking import stacked
@@ -45,6 +47,11 @@ def table_course(
         notes = list(data.notes)
         data, text = data.sample.drop(columns=list(data.own_columns)), data.text
     frame = as_frame(data)
+    if frame is not data and frame.dtypes.map(is_numeric_dtype).all():  # an array has no ids
+        said = overrides.by_column(names := names_of(frame))[0]
+        overrides = replace(
+            overrides, numeric=[name for name in names if said.get(name, "numeric") == "numeric"]
+        )
     if missing is not None:
         frame = frame.mask(as_mask(missing, frame))
     if (chosen := sampled_rows(*frame.shape)) < len(frame):
@@ -57,7 +64,7 @@ class TableCourse:
     def __init__(
         self, schema: TableSchema, rows: Batch, size: str | None, notes: Sequence[str] = ()
     ) -> None:
-        self.notes = [*schema.summary_lines(), *notes]
+        self.notes = [*schema.summary_lines(), *schema.doubts(), *notes]
         self.schema, self.batch = schema, rows[rows.seen.any(1)]
         self.size = size or ("small" if len(self) < LARGE_TABLE else "large")
         self.recipe = table_recipe(self.size, *self.batch.values.shape)

@@ -18,7 +18,6 @@ from pyroimpute.schema.spelling import date_spelling, number_spelling, sample_of
 MAX_LEVELS = 1000
 ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|uuid|guid)(?:$|[\W_])|[a-z](?:Id|ID)$|^(?:Unnamed: 0)?$")
 TEXT_NAME = re.compile(r"name|comment|note|text|descr|title|address|mail|phone|url", re.IGNORECASE)
-CODE = re.compile(r"0\d+|\d{16,}")  # digits that are a name: a number would lose some
 FEW_LEVELS = 20
 
 
@@ -56,7 +55,7 @@ def _read_text(
     name: str, observed: pd.Series, numeric: bool, text: TextStyle
 ) -> tuple[np.ndarray | None, Spelling | None, str]:
     cells = observed.to_numpy(object)
-    if not numeric and any(CODE.fullmatch(cell) for cell in sample_of(cells)):
+    if not numeric and _are_codes(sample_of(cells)):
         return None, None, "text"
     spelling: Spelling | None = number_spelling(cells, text.decimal or ".")
     form = "number" if spelling else "date"
@@ -73,6 +72,15 @@ def _read_text(
     return None, None, "text"
 
 
+def _are_codes(cells: Sequence[str]) -> bool:
+    """Digits that are a name: too many for a number, or padded with zeros to one width."""
+    widths = {len(cell) for cell in cells if cell.isdecimal()}
+    padded = sum(cell.isdecimal() and len(cell) > 1 and cell[0] == "0" for cell in cells)
+    return (
+        max(widths, default=0) > 15 or (padded > 0 and len(widths) == 1) or padded > len(cells) / 4
+    )
+
+
 def _is_id(name: str, values: np.ndarray) -> bool:
     """Whole numbers under a name such as "patient_id", too long to be amounts, or row numbers."""
     if (values % 1).any():
@@ -81,18 +89,17 @@ def _is_id(name: str, values: np.ndarray) -> bool:
         return True
     if len(np.unique(values)) < len(values) or len(values) < 10:
         return False
-    counting = values.min() <= 1 and np.ptp(values) < 1.5 * len(values) and values.min() >= 0
+    # A run that starts in between may well be of years or ages.
+    counting = np.ptp(values) < 1.5 * len(values) and (
+        values.min() in (0, 1) or values.min() >= 10_000
+    )
     return bool(counting or 1e15 <= values.min() <= values.max() < 1e20)
 
 
 def _numbers(column: Column, values: np.ndarray, bounds: Bounds | None, single: bool) -> Column:
     low, high = _checked_bounds(column, bounds) if bounds else (None, None)
-    values = values[
-        ~(
-            (values < (low if low is not None else -np.inf))
-            | (values > (high if high is not None else np.inf))
-        )
-    ]
+    values = values if low is None else values[values >= low]
+    values = values if high is None else values[values <= high]
     if not len(values):
         raise InputError(f"No value of column {column.name!r} lies within its bounds.")
     if column.type == "number" and not (values % 1).any():

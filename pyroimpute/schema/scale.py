@@ -97,6 +97,9 @@ def fit_scale(
     below = np.r_[0, counts.cumsum()]
     natural_low, natural_high = _natural_bounds(distinct, counts, step)
     low, high = natural_low if low is None else low, natural_high if high is None else high
+    if step:  # the outermost legal values
+        spare = np.floor(np.array([distinct[0] - low, high - distinct[-1]]) / step + 1e-6) * step
+        low, high = distinct[0] - spare[0], distinct[-1] + spare[1]
     atoms, edges = _atoms(distinct, counts, step, low, high)
     ranks = np.linspace(-1, 1, min(MAX_KNOTS, 2 + int(len(values) ** 0.5)))
     shares = normal_share(ranks * normal_score(1 - 0.5 / len(values)))

@@ -1,10 +1,11 @@
 """What a model records about its training table, and its numbers to `Batch`es and back."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -168,6 +169,15 @@ class TableSchema:
         rows += [(*cells, f"{share:.1%}") for *cells, share in summary.itertuples()]
         width, kind, role = (max(len(row[k]) for row in rows) for k in range(3))
         return [f"  {a:<{width}}  {b:<{kind}}  {c:<{role}}  {d:>7}" for a, b, c, d in rows]
+
+    def doubts(self) -> Iterator[str]:
+        """Labels that may be one, typed in two ways."""
+        for column in self.modelled:
+            alike: dict[str, list[str]] = {}
+            for key in column.codes:
+                alike.setdefault(normalize("NFKC", key).casefold().rstrip("."), []).append(key)
+            if twins := next((keys for keys in alike.values() if len(keys) > 1), None):
+                yield f"Column {column.name!r} has {some_of(twins)}, which count as different labels."
 
     # The rest makes this the `Units` of a table's predictive distribution.
     support: ClassVar[constraints.Constraint] = constraints.real
