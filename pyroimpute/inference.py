@@ -65,16 +65,21 @@ def _draw_piece(member: Member, piece: Batch, count: int, generator: Generator |
             own = turns[items]
             for drawn in values:
                 batch = Batch.hiding(drawn[items], own >= turn)
-                drawn[items] = _draw_cells(member, batch, own == turn, 1, generator)[0]
+                drawn[items] = _draw_cells(member, batch, own == turn, 1, generator, turn)[0]
     return values
 
 
 def _draw_cells(
-    member: Member, piece: Batch, wanted: Tensor, count: int, generator: Generator | None
+    member: Member,
+    piece: Batch,
+    wanted: Tensor,
+    count: int,
+    generator: Generator | None,
+    turn: int = 0,
 ) -> Tensor:
-    encoding = member.stage.encode(piece)
+    encoding, likelihood = member.stage.encode(piece), member.stage.likelihood
     drawn = [
-        member.stage.likelihood.draw(output, wanted, generator)
+        likelihood.draw(likelihood.in_round(output, turn), wanted, generator)
         for lot in _lots(count, len(piece) * member.candidates)
         for output in _decoded(member, encoding, member.latents(encoding, lot, generator), piece)
     ]

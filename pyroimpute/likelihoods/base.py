@@ -31,6 +31,10 @@ class Likelihood(nn.Module):
         """A value for each cell, (n, *item), from that average."""
         return expectation
 
+    def in_round(self, output: Any, turn: int) -> Any:
+        """The output to draw from in that round, counted from 0."""
+        return output
+
     def turns(self, holes: Tensor, rounds: int) -> Tensor:
         """The round in which to draw each hole. Neighbours differ, so the later can agree."""
         return (holes.flatten(1).cumsum(1) - 1).remainder(rounds).view(holes.shape)

@@ -43,7 +43,7 @@ class _Steadied(dist.Normal):
 
     def log_prob(self, value: Tensor) -> Tensor:
         error = value - self.loc
-        trust = (OUTLIER * self.scale.detach() / error.detach()).square_().clamp_(max=1)
+        trust = (OUTLIER * self.scale.detach() / error.detach()).abs_().clamp_(max=1)
         scale = _with_gradient_times(trust, self.scale)
         return -0.5 * (error / scale).square() - scale.log() - math.log(math.tau) / 2
 
@@ -74,6 +74,11 @@ class Continuous(Likelihood):
 
     def expectation(self, output: Moments, wanted: Tensor) -> Tensor:
         return output.loc
+
+    def in_round(self, output: Moments, turn: int) -> Moments:
+        """A picture's noise is damped in later rounds, where it would feed on itself as sparkle."""
+        damping = max(0.45, 1 - turn / 6) if self.picture else 1
+        return Moments(output.loc, damping * output.scale)
 
     def turns(self, holes: Tensor, rounds: int) -> Tensor:
         """A few far-apart cells first, and then those between, so that the noise has structure."""
