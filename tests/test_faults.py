@@ -25,11 +25,21 @@ from pyroimpute.training.optimiser import Soap
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not in the model|fork)")
 COMMANDS = {
     "model.safetensors": ("train", "--data", "in.csv", "--steps", 1, "--members", 2, "--overwrite"),
-    "out.csv": ("impute", "--table", "in.csv", "--model", "table.safetensors", "--draws", 2, "--seed", 0),
+    "out.csv": (
+        "impute",
+        "--table",
+        "in.csv",
+        "--model",
+        "table.safetensors",
+        "--draws",
+        2,
+        "--seed",
+        0,
+    ),
     "out.parquet": ("impute", "--table", "in.csv", "--model", "table.safetensors", "--seed", 0),
     "out.npy": ("impute", "--array", "in.npy", "--model", "mnist", "--seed", 0),
     "out.png": ("impute", "--image", "digit.png", "--mask", "mask.png", "--seed", 0),
-}  # fmt: skip
+}
 
 
 @pytest.fixture

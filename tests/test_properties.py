@@ -19,12 +19,17 @@ COLUMNS = [
     lambda random, n: np.where(random.random(n) < 0.1, -999, random.random(n).round(2)),
     lambda random, n: pd.array(random.integers(120, 128, n), "Int8"),
     lambda random, n: pd.array(random.random(n) < 0.3, "boolean"),
-    lambda random, n: random.choice(list("abcdefghijklmnopqrstuvwxyz")[: random.integers(1, 27)], n),
+    lambda random, n: random.choice(
+        list("abcdefghijklmnopqrstuvwxyz")[: random.integers(1, 27)], n
+    ),
     lambda random, n: pd.Categorical(random.integers(3, size=n)),
-    lambda random, n: pd.Timestamp("1950") + pd.to_timedelta(random.integers(30_000, size=n), "Ds"[random.integers(2)]),
+    lambda random, n: (
+        pd.Timestamp("1950")
+        + pd.to_timedelta(random.integers(30_000, size=n), "Ds"[random.integers(2)])
+    ),
     lambda random, n: [f"note {k}" for k in range(n)],
     lambda random, n: np.full(n, random.choice([0.1, np.nan])),
-]  # fmt: skip
+]
 
 
 def saved_and_loaded(imputer):

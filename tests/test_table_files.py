@@ -149,6 +149,12 @@ def test_spaces_round_cells_are_kept_and_not_read(fill, clean):
     assert spaced.replace(" ", "") == fill(clean)
 
 
+def test_numbers_as_pandas_writes_them_are_a_header(fill):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3))).mask(np.eye(20, 3) > 0)
+    assert fill(table.to_csv()).startswith(",0,1,2\n")
+    assert "20 rows" in fill.said
+
+
 def test_a_file_without_a_header_loses_no_row(fill, clean):
     body = "\n".join(line.split(",", 2)[2] for line in clean.splitlines()[1:]) + "\n"
     assert len(fill(body).splitlines()) == 40
@@ -177,7 +183,7 @@ def test_one_padded_number_is_no_code_and_near_twins_are_pointed_out(fill):
     rows = [f"{k * k},{'ab'[k % 2]}" for k in range(2, 30)]
     filled = cells(fill("\n".join(["x,y", "007,A", ",a", *rows])))
     assert filled.x[0] == "007" and filled.x[1].isdecimal()
-    assert "'A', 'a', which count as different labels" in fill.said
+    assert "'A', 'a', which count as different" in fill.said
 
 
 def test_text_stays_text(fill):

@@ -27,7 +27,7 @@ MOST_CELLS = 100_000_000  # held in memory
 MAX_WHOLE_CELLS, SHRUNK_CELLS = 128 * 128, 96 * 96  # positions in an item that is modelled whole
 WINDOWS = {1: (256,), 2: (64, 64), 3: (16, 16, 16)}
 TOKEN_WINDOW = 64
-ALIGNED_ITEMS, SURVEYED_ITEMS, ALIGNED_SHARE, THUMBNAIL = 12, 100, 0.12, 16
+ALIGNED_ITEMS, SURVEYED_ITEMS, ALIGNED_SHARE, THUMBNAIL = 12, 100, 0.04, 16
 
 
 class Gathered(NamedTuple):
@@ -41,9 +41,7 @@ def gather(
 ) -> Gathered:
     """`schema` is stage one's, if that is already trained."""
     if schema:
-        kind = (
-            "image" if isinstance(schema, ImageSchema) else "tokens" if schema.tokens else "array"
-        )
+        kind = "tokens" if getattr(schema, "tokens", ()) else schema.kind
     kind = kind or _kind_of(collection)
     collection = _with_channels(collection, kind, schema)
     if schema:
@@ -62,12 +60,9 @@ def gather(
         schema = ImageSchema.describing(parts, shape, windowed)
     schema = schema or ArraySchema.describing(parts, shape, windowed, kind == "tokens")
     other = "whole" if windowed else "patches"
-    how = (
-        "Learning patches, to fill at full resolution" if windowed else "Modelling each item whole"
-    )
-    return Gathered(
-        schema, parts, f"{how}: {why}." + f" The other way is --layout {other}." * (not layout)
-    )
+    how = "Learning patches, to fill at full size" if windowed else "Modelling each item whole"
+    hint = "" if layout else f" The other way is --layout {other}."
+    return Gathered(schema, parts, f"{how}: {why}.{hint}")
 
 
 def _unlike(schema: GridSchema, collection: Collection) -> InputError:
@@ -150,7 +145,7 @@ def _layout(
     elif can_be_whole and math.prod(usual) <= math.prod(window):
         whole, why = True, "the items are small"
     elif can_be_whole and count >= ALIGNED_ITEMS and kind != "tokens":
-        whole = _shared_layout(collection) > ALIGNED_SHARE
+        whole = _shared_layout(collection) > ALIGNED_SHARE + 0.4 / count  # allowing for chance
         why = f"the items are {'aligned' if whole else 'not aligned'} with each other"
     else:
         whole, why = False, "the items are few, large or of mixed sizes"
@@ -166,7 +161,7 @@ def _layout(
 
 
 def _shared_layout(collection: Collection) -> float:
-    """The share of the variation within items that their mean explains: 0 for unrelated ones."""
+    """The share of the variation within items that their mean explains: 0 if unrelated."""
     thumbnails = []
     for index in np.unique(np.linspace(0, len(collection.shapes) - 1, SURVEYED_ITEMS, dtype=int)):
         item = collection.read([index], least=4 * THUMBNAIL)
@@ -176,20 +171,20 @@ def _shared_layout(collection: Collection) -> float:
             for each in (item.values.float().where(seen, 0), seen.float())
         )
         known = values / share
-        thumbnails.append(F.normalize((known - known.nanmean()).nan_to_num(), dim=0))
-    count = len(thumbnails)
-    return float((torch.stack(thumbnails).sum(0).square().sum() - count) / (count * (count - 1)))
+        thumbnails.append((known - known.nanmean()).nan_to_num())
+    # Broad shading, such as a bright sky above or dark corners, is common to unrelated photographs.
+    places = torch.meshgrid(*[torch.linspace(-1, 1, THUMBNAIL)] * (seen.dim() - 2), indexing="ij")
+    shading = torch.stack([each.flatten() ** power for each in places for power in (1, 2)], 1)
+    basis, details = torch.linalg.qr(shading - shading.mean(0)).Q.float(), torch.stack(thumbnails)
+    details, count = F.normalize(details - details @ basis @ basis.T), len(details)
+    return float((details.sum(0).square().sum() - count) / (count * (count - 1)))
 
 
 def _chosen(collection: Collection, cells: int, each: int = 0) -> Sequence[int]:
     """All the items, or as many at random as have that many cells."""
     count = len(collection.shapes)
     most = max(2, cells // (each or math.prod(collection.shapes[0])))
-    return (
-        range(count)
-        if count <= most
-        else np.sort(np.random.default_rng(0).permutation(count)[:most]).tolist()
-    )
+    return np.sort(np.random.default_rng(0).permutation(count)[:most]).tolist()
 
 
 def _whole(
@@ -199,12 +194,8 @@ def _whole(
     if collection.is_one_array and collection.shapes[0][1:] == grid:
         return collection.read(chosen)
     own = collection.shapes[0][1:]
-    if (
-        schema
-        and (kind != "image" or collection.is_one_array)
-        and own != grid
-        and (kind != "image" or math.prod(own) <= MAX_WHOLE_CELLS)
-    ):
+    shrinks = kind == "image" and (not collection.is_one_array or math.prod(own) > MAX_WHOLE_CELLS)
+    if schema and not shrinks and len({grid, *(shape[1:] for shape in collection.shapes)}) > 1:
         raise _unlike(schema, collection)
     items = (collection.read([index], least=max(grid)) for index in chosen)
     pairs = [

@@ -25,10 +25,11 @@ class ArrayFiller:
             raise InputError(f"{path} has shape {self.shape}, and so nothing to fill.")
         if mask is None and self.dtype.kind != "f":
             raise InputError(f"{path} cannot hold NaN. Give --mask, True where values are missing.")
-        self.has_items = len(self.shape) > len(imputer.model.schema.shape) or (
-            len(self.shape) == len(imputer.model.schema.shape) > 1
-            and imputer.model.schema.shape[0] == 1
-        )
+        item = imputer.model.schema.shape
+        has_items = len(self.shape) > len(item) - (item[0] == 1 and len(item) > 1)
+        self.lot = self.shape[0]  # items at once
+        if has_items:
+            self.lot = max(1, CELLS_AT_ONCE // math.prod(self.shape[1:]))
         self.missing_cells = 0
 
     def write(
@@ -47,18 +48,13 @@ class ArrayFiller:
             "fortran_order": False,
             "shape": shape,
         }
-        lot = (
-            max(1, CELLS_AT_ONCE * self.shape[0] // math.prod(self.shape))
-            if self.has_items
-            else self.shape[0]
-        )
         at_once = math.prod(shape) <= CELLS_AT_ONCE  # and then the draws are those of Python
         seed = some_seed(seed)
         with atomic_file(out) as file:
             np.lib.format.write_array_header_1_0(file, header)
             for draw in range(1 if at_once else draws or 1):
-                for part, start in enumerate(range(0, self.shape[0], lot)):
-                    x, missing = self._read(slice(start, start + lot))
+                for part, start in enumerate(range(0, self.shape[0], self.lot)):
+                    x, missing = self._read(slice(start, start + self.lot))
                     self.missing_cells += 0 if draw else int((missing | (x != x)).sum())
                     if best_guess:
                         filled = self.imputer.best_guess(x, missing, candidates=candidates)

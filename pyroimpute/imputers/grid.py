@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -14,6 +15,7 @@ from pyroimpute.imputers.base import Imputer
 from pyroimpute.member import Member
 from pyroimpute.predictive import Units
 from pyroimpute.randomness import some_seed
+from pyroimpute.schema.codings import as_real
 from pyroimpute.schema.grids import Grids, GridUnits, coded
 from pyroimpute.windows import fill_in_windows, tiles
 
@@ -41,23 +43,10 @@ class GridImputer(Imputer):
     def in_units(self, x: Any, missing: Any, in_pieces: bool = False) -> tuple[Tensor, Units]:
         shape = self.schema.shape
         grids = self.schema.read(x, missing, any_size=in_pieces and not self._resizes)
-        exact = (
-            torch.promote_types(grids.values.dtype, torch.float32)
-            if grids.values.is_floating_point()
-            else None
-        )
-        events = grids.values.to(
-            exact or (torch.float64 if grids.values.element_size() > 2 else torch.float32)
-        )
-        events = events.masked_fill(grids.missing, torch.nan)
+        events = as_real(grids.values).masked_fill(grids.missing, torch.nan)
         if in_pieces:
-            # Grey for a colour model, or grey saved as colour for a grey one.
-            events = (
-                events.expand(-1, shape[0], *events.shape[2:])
-                if events.shape[1] == 1
-                else events[:, : shape[0]]
-            )
-            events = tiles(events, shape[1:])
+            # Either may be grey, or grey saved as colour.
+            events = tiles(events[:, : shape[0]].expand(-1, shape[0], *events.shape[2:]), shape[1:])
         elif len(grids.user_shape) < events.dim() and shape[0] == 1:
             events = events.squeeze(1)  # it came without a channel axis
         holes = cast(GridBlueprint, self.model.blueprint).holes
@@ -67,31 +56,23 @@ class GridImputer(Imputer):
         self, x: Any, missing: Any, members: list[Member], count: int, seed: int | None
     ) -> Any:
         grids, generator = self.schema.read(x, missing, any_size=True), self._generator(seed)
+
+        def infer(members: list[Member], count: int, batch: Batch, isolated: bool) -> Tensor:
+            members = [replace(each, rounds=1) if isolated else each for each in members]
+            return inference.draw(members, batch, count, generator)
+
         if not self._in_windows(grids):
-            return grids.like_input(
-                self._filled(
-                    grids.values,
-                    grids.missing,
-                    lambda batch, _: inference.draw(members, batch, count, generator),
-                )
-            )
+            drawn = self._filled(grids.values, grids.missing, partial(infer, members, count))
+            return grids.like_input(drawn)
         completions, first = grids.values.new_empty((count, *grids.values.shape)), some_seed(seed)
-        for turn, completion in enumerate(completions):
-            member = self._turn(members, first, turn, 0)[0]
-
-            def infer(batch: Batch, isolated: bool, member: Member = member) -> Tensor:
-                return inference.draw(
-                    [replace(member, rounds=1) if isolated else member], batch, 1, generator
-                )
-
-            self._fill_in_windows(completion.copy_(grids.values), grids.missing, infer)
+        for draw, completion in enumerate(completions):
+            own = partial(infer, [self._turn(members, first, draw, 0)[0]], 1)
+            self._fill_in_windows(completion.copy_(grids.values), grids.missing, own)
         return grids.like_input(completions)
 
     def _best_guess(self, x: Any, missing: Any, members: list[Member]) -> Any:
         def infer(batch: Batch, isolated: bool) -> Tensor:
-            chosen = (
-                [replace(member, mean_latents=1) for member in members] if isolated else members
-            )
+            chosen = [replace(each, mean_latents=1) if isolated else each for each in members]
             return inference.mean(chosen, batch)[None]
 
         grids = self.schema.read(x, missing, any_size=True)

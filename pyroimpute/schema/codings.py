@@ -16,7 +16,7 @@ def _by_channel(figures: Sequence[float], like: Tensor) -> Tensor:
     return like.new_tensor(figures).view(-1, *[1] * (like.dim() - 2))
 
 
-def _real(values: Tensor) -> Tensor:
+def as_real(values: Tensor) -> Tensor:
     """In single precision, unless that would lose digits."""
     return (
         values.double()
@@ -49,13 +49,13 @@ class Affine:
         return constraints.interval(low, high) if high - low < torch.inf else constraints.real
 
     def encode(self, values: Tensor) -> Tensor:
-        values = _real(values)
+        values = as_real(values)
         return (
             (values - _by_channel(self.offsets, values)) / _by_channel(self.scales, values)
         ).float()
 
     def decode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        values = values.to(_real(torch.empty(0, dtype=dtype)).dtype)
+        values = values.to(as_real(torch.empty(0, dtype=dtype)).dtype)
         values = values * _by_channel(self.scales, values) + _by_channel(self.offsets, values)
         return as_dtype(
             values.clamp(_by_channel(self.lows, values), _by_channel(self.highs, values)), dtype

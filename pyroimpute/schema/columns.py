@@ -101,14 +101,13 @@ class Cells:
         return values
 
     def _spelt(self, cells: np.ndarray) -> tuple[Spelling, np.ndarray]:
-        """The file's earlier spelling goes first, or training's, which settles day against month."""
-        known = self.column.spelling
-        earlier = self.text.found if self.text else {}
-        first = earlier.get(self.column.name, known if self.column.type == "date" else None)
+        """The file's earlier spelling goes first, or training's, which says if the day leads."""
+        earlier, day_first = (self.text.found, self.text.day_first) if self.text else ({}, None)
+        known = self.column.spelling if self.column.type == "date" and day_first is None else None
+        first = earlier.get(self.column.name, known)
         if first and np.isfinite(values := first.read(cells)).all():
             return first, values
         if self.column.type == "date":
-            day_first = self.text.day_first if self.text else None
             found: Spelling | None = date_spelling(cells, self.column.name, day_first)
         else:
             found = number_spelling(cells, self._usual_numbers.decimal)
@@ -141,9 +140,8 @@ class Cells:
             return series.array.copy()
         if column.levels:
             levels = held.levels_as_held(column.levels, series, self.own)
-            fills = (levels.astype(str) if self.text else levels).astype(object)[
-                numbers.astype(int)
-            ]
+            levels = np.array(list(map(str, levels)), object) if self.text else levels
+            fills = levels[numbers.astype(int)]
         elif self.spelling or self.text or isinstance(series.dtype, pd.StringDtype):
             earlier = self.text.found.get(column.name) if self.text else None
             spelling = self.spelling or earlier or self._usual_spelling

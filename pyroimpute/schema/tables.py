@@ -177,7 +177,7 @@ class TableSchema:
             for key in column.codes:
                 alike.setdefault(normalize("NFKC", key).casefold().rstrip("."), []).append(key)
             if twins := next((keys for keys in alike.values() if len(keys) > 1), None):
-                yield f"Column {column.name!r} has {some_of(twins)}, which count as different labels."
+                yield f"Column {column.name!r} has {some_of(twins)}, which count as different."
 
     # The rest makes this the `Units` of a table's predictive distribution.
     support: ClassVar[constraints.Constraint] = constraints.real

@@ -132,8 +132,8 @@ def _is_data(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     numbers = [cell for cell in numeric if cell and cell not in MISSING_TOKENS]
     if not numbers or not all(map(NUMBER.fullmatch, numbers)):
         return False
-    if len(numbers) == len(numeric) and all(map(str.isdecimal, numbers)):
-        whole = list(map(int, numbers))
+    if len(numbers) >= len(numeric) - (not cells[0]) and all(map(str.isdecimal, numbers)):
+        whole = list(map(int, numbers))  # pandas leaves the cell above its index empty
         return len(whole) < 2 or whole != sorted(set(whole)) or 1 < whole[0] < 1800
     return True
 
