@@ -37,5 +37,6 @@ blend = np.einsum("kt,nckhw->ncthw", weights, truth[:, :, kept])
 ratio = np.mean((guess - truth.astype(float)) ** 2) / np.mean((blend - truth) ** 2)
 print(f"squared error: {ratio:.2f} of linear interpolation's")
 
-strips = [np.hstack(each[0, 0, 2:14]) for each in (truth, blend, guess)]
+liveliest = (truth[:, :, 1:] != truth[:, :, :-1]).sum((1, 2, 3, 4)).argmax()
+strips = [np.hstack(each[liveliest, 0, 2:14]) for each in (truth, blend, guess)]
 Image.fromarray(np.vstack(strips).astype(np.uint8).repeat(2, 0).repeat(2, 1)).save("clip.png")

@@ -119,7 +119,7 @@ def _teach(model: Model, course: Course, lesson: Lesson, budget: Budget, run: Ru
             budget,
             pace.peak_rate,
             seed,
-            pace.tolerance,
+            pace.stopping,
             run.team,
             course.recipe.weight_decay,
         )

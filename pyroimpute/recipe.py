@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
 from pyroimpute.errors import InputError
+from pyroimpute.training.stopping import Stopping
 
 FLOW_LAYERS = ("planar", "iaf")
 SIZES = ("small", "large")
@@ -78,9 +79,7 @@ class Pace:
     batch_size: int
     peak_rate: float
     time_share: float  # of a budget in minutes for all the stages
-    # Weights that validate within this of the best count as no worse, and the last such are kept.
-    # Training stops when they go on validating worse. None keeps the best, and never stops early.
-    tolerance: float | None = None
+    stopping: Stopping = field(default_factory=Stopping)
 
 
 @dataclass(frozen=True)
@@ -171,22 +170,25 @@ def sampled_rows(rows: int, columns: int) -> int:
 
 def table_recipe(size: str, rows: int, columns: int) -> Recipe:
     """A small table's members are fitted apart. A large one's are short fine-tunes of one fit."""
-    tolerance = 0.1 + 0.015 * columns
+    # A narrow row hides few cells, so its score is too noisy to show a weak interaction being
+    # learnt. Nor has it much to overfit.
+    least_gain = 0.04 if columns > 5 else -math.inf
     if size == "small":
-        networks, latent_dim = TableSize(48, 1, 1, components=3), 2
+        networks, stopping = TableSize(48, 1, 1, components=3), Stopping(0.16, 2, least_gain)
         paces = {
             "full": Pace(60, 256, 2e-2, 0.05),
-            "partial": Pace(min(450, 40 + 2 * rows), 128, 8e-3, 0.95, tolerance),
+            "partial": Pace(min(450, 40 + 2 * rows), 128, 8e-3, 0.95, stopping),
         }
     else:
-        networks, latent_dim = TableSize(128, 1, 1, components=3), 2
+        networks = TableSize(128, 1, 1, components=3)
+        stopping = Stopping(0.1 + 0.015 * columns, 2, least_gain)
         paces = {
             "full": Pace(80, 256, 2e-2, 0.05),
-            "partial": Pace(min(4000, max(400, rows // 8)), 512, 8e-3, 0.8, tolerance),
-            "members": Pace(30, 256, 1e-3, 0.15, math.inf),
+            "partial": Pace(min(4000, max(400, rows // 8)), 512, 8e-3, 0.8, stopping),
+            "members": Pace(30, 256, min(4e-3, 0.2 / rows**0.5), 0.15, Stopping(math.inf)),
         }
     return Recipe(
-        FullSettings(TableSize(48, 1, 1, 3), latent_dim, kl_weight=1.5, shared=True),
+        FullSettings(TableSize(48, 1, 1, 3), latent_dim=2, kl_weight=1.5, shared=True),
         PartialSettings(
             networks, networks.hidden, flow_depth=1, flow_hidden=16, rounds=3, mean_latents=4
         ),

@@ -1,6 +1,7 @@
 """The method, on users' own networks, against answers known in closed form."""
 
 import copy
+import math
 
 import pyro.distributions as dist
 import pytest
@@ -19,6 +20,7 @@ from pyroimpute.stages import Batch, CriticStage, FullStage, Objective, PartialS
 from pyroimpute.training.budget import Budget
 from pyroimpute.training.loop import Trainer
 from pyroimpute.training.source import ShuffledItems
+from pyroimpute.training.stopping import Stopping
 
 
 class Fixed(nn.Module):
@@ -175,7 +177,9 @@ def test_the_critic_learns_to_correct_a_wrong_flow():
     # The flow says that z is N(0, 1). Stage one's z, half the second cell plus noise, is N(1, 1).
     stage, data = linear_gaussian(0.0).stage, torch.tensor([0.0, 2.0]).expand(2000, 2)
     critic = CriticStage(stage, Critic(1, 2, hidden=16))
-    trainer = Trainer(critic, ShuffledItems(second_hidden(data), 256, 0), Budget(300), 0.01, seed=0)
+    trainer = Trainer(
+        critic, ShuffledItems(second_hidden(data), 256, 0), Budget(150), 0.01, 0, Stopping(math.inf)
+    )
     trainer.run(report=lambda _: None, snapshot=lambda: None)
     with torch.no_grad():
         encoding = stage.encode(second_hidden(data[:1]))

@@ -20,6 +20,7 @@ from pyroimpute.training import loop
 from pyroimpute.training.budget import Budget, rate_factor
 from pyroimpute.training.optimiser import Soap
 from pyroimpute.training.source import ShuffledItems
+from pyroimpute.training.stopping import Stopping
 
 TINY = ("--data", "blobs.npy", "--steps", 4, "--latent-dim", 2)
 
@@ -202,6 +203,13 @@ def test_the_learning_rate_fits_the_budget():
     rates = [rate_factor(step, (step - 1) / 1000) for step in range(1, 1001)]
     assert max(rates) == 1
     assert 0 < rates[-1] < rates[0] < 0.05
+
+
+def test_stopping_keeps_the_last_good_weights_and_shortens_an_idle_run():
+    rule = Stopping(tolerance=0.1, patience=2, least_gain=0.5)
+    assert rule.keeps([3, 2, 2.05]) and not rule.keeps([3, 2, 2.2])
+    assert rule.stops([3, 2, 2.2, 2.3]) and not rule.stops([3, 2, 2.3, 2.05, 2.3])
+    assert rule.share_to_spend([3, 2.9, 2.8, 1]) < rule.share_to_spend([3, 2, 2]) == 1
 
 
 def test_the_optimiser_solves_an_ill_conditioned_regression():

@@ -61,6 +61,8 @@ class GaussianGuess(nn.Module):
         """Stochastic EM on (members, rows, width). `known` is (members * rows, width)."""
         members, rows, width = features.shape
         features = features.flatten(0, 1)
+        for own, start in zip(self.buffers(), GaussianGuess(width).buffers(), strict=True):
+            own.copy_(start)  # so that a resumed run fits what an unbroken one did
         # The ridge is slight where rows far outnumber features, and strong where they do not.
         ridge = (2 / rows + min(1, (width / rows) ** 3)) * torch.eye(width).to(features).double()
         covariance, mean = ridge.expand(members, -1, -1), self.mean.view(members, 1, width)

@@ -21,13 +21,14 @@ from pyroimpute.training.interrupts import deferred_interrupt
 from pyroimpute.training.optimiser import Soap
 from pyroimpute.training.source import BatchSource
 from pyroimpute.training.stacking import is_stack
+from pyroimpute.training.stopping import Stopping
 from pyroimpute.training.team import ALONE, Team
 
 SNAPSHOT_SECONDS = 30
 REPORT_SECONDS = 15
 VALIDATIONS = 10
 MIN_STEPS_BETWEEN_VALIDATIONS = 50  # unless they may stop training
-PATIENCE = 2
+KEEP_THE_BEST = Stopping()
 
 Stage = FullStage | PartialStage | CriticStage
 
@@ -39,14 +40,13 @@ class Progress:
     validated_step: int = 0
     validated_share: float = 0.0
     best: dict[str, float] = field(default_factory=dict)  # the kept weights' loss, and its terms
-    lowest: float | None = None
-    worse: int = 0  # validations in a row whose weights were not kept
+    losses: list[float] = field(default_factory=list)  # of every validation
 
 
 class Trainer(nn.Module):
-    """Trains a stage, and leaves it with the weights that validated best.
+    """Trains a stage, and leaves it with the weights that `stopping` kept.
 
-    `tolerance` is as in `Pace`. `state_dict()` and `progress` are all that it takes to go on.
+    `state_dict()` and `progress` are all that it takes to go on.
     """
 
     def __init__(
@@ -56,13 +56,13 @@ class Trainer(nn.Module):
         budget: Budget,
         peak_rate: float,
         seed: int,
-        tolerance: float | None = None,
+        stopping: Stopping = KEEP_THE_BEST,
         team: Team = ALONE,
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__()
         self.optimiser = Soap(stage.parameters(), is_stack(stage), weight_decay)
-        self.weights, self.tolerance = nn.ParameterList(self.optimiser.parameters), tolerance
+        self.weights, self.stopping = nn.ParameterList(self.optimiser.parameters), stopping
         # An ELBO object differentiates only what is in the param store, which is not used here.
         loss = getattr(stage.loss, "differentiable_loss", stage.loss)
         self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=team.shared(stage, loss))
@@ -76,11 +76,8 @@ class Trainer(nn.Module):
 
     @property
     def share_spent(self) -> float:
-        return min(1.0, self.budget.share_spent(self.progress.step, self.progress.seconds))
-
-    @property
-    def _overfitting(self) -> bool:
-        return self.tolerance is not None and self.progress.worse >= PATIENCE
+        spent = self.budget.share_spent(self.progress.step, self.progress.seconds)
+        return min(1.0, spent / self.stopping.share_to_spend(self.progress.losses))
 
     def run(self, report: Callable[[str], None], snapshot: Callable[[], None]) -> None:
         """`snapshot` is called at the start, every half minute and on Ctrl-C."""
@@ -103,7 +100,7 @@ class Trainer(nn.Module):
         snapshot()
         saved = reported = time.monotonic()
         batches = self.source.batches(progress.step, self.device, self.team)
-        while self.share_spent < 1 and not self._overfitting:
+        while self.share_spent < 1 and not self.stopping.stops(progress.losses):
             self.optimiser.step = step = progress.step + 1
             self.optimiser.rate = self.peak_rate * rate_factor(step, self.share_spent)
             batch = next(batches)
@@ -111,23 +108,23 @@ class Trainer(nn.Module):
                 losses.append(self._finite(self.svi.step(batch) / len(batch)))
             now = time.monotonic()
             progress.step = step
-            progress.seconds, stopping = self.team.greatest(now - began, stop())
+            progress.seconds, interrupted = self.team.greatest(now - began, stop())
             if self._validation_due():
                 report(self._status(losses, self._validate()))
                 losses, reported = [], now
             elif now - reported > REPORT_SECONDS or step == 1:
                 report(self._status(losses, {}))
                 losses, reported = [], now
-            if stopping or now - saved > SNAPSHOT_SECONDS:
+            if interrupted or now - saved > SNAPSHOT_SECONDS:
                 snapshot()
                 saved = now
-                if stopping:
+                if interrupted:
                     raise KeyboardInterrupt
         if progress.validated_step < progress.step:  # resumed with a budget already spent
             self._validate()
 
     def _validation_due(self) -> bool:
-        gap = MIN_STEPS_BETWEEN_VALIDATIONS if self.tolerance is None else 1
+        gap = 1 if self.stopping.patience else MIN_STEPS_BETWEEN_VALIDATIONS
         return self.share_spent == 1 or (
             self.share_spent >= self.progress.validated_share + 1 / VALIDATIONS
             and self.progress.step >= self.progress.validated_step + gap
@@ -142,10 +139,9 @@ class Trainer(nn.Module):
         loss = self._finite(*self.team.greatest(loss))
         progress, scores = self.progress, {"validation": loss, **terms}
         progress.validated_step, progress.validated_share = progress.step, self.share_spent
-        progress.lowest = loss if progress.lowest is None else min(loss, progress.lowest)
-        progress.worse += 1
-        if loss <= progress.lowest + (self.tolerance or 0):
-            progress.best, progress.worse = scores, 0
+        progress.losses.append(loss)
+        if self.stopping.keeps(progress.losses):
+            progress.best = scores
             for best, parameter in zip(self.best, self.optimiser.parameters, strict=True):
                 best.copy_(parameter)
         return scores
