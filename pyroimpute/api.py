@@ -28,7 +28,7 @@ def imputer_for(model: Model) -> Imputer:
     return TableImputer(model)
 
 
-def load(model: str | PathLike[str], device: str | torch.device = "auto") -> Imputer:
+def load(model: str | PathLike[str], device: str | torch.device = "cpu") -> Imputer:
     """The imputer in a model file, or the packaged one named "mnist"."""
     loaded = load_model(model)
     if not loaded.partial:

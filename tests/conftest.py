@@ -11,6 +11,8 @@ from pyroimpute.cli import main
 import pyroimpute
 from pyroimpute.files.datasets import read_dataset
 
+torch.set_num_threads(1)  # the tests run in two processes, and their networks are small
+
 
 @pytest.fixture(autouse=True)
 def clean_slate(tmp_path, monkeypatch):
