@@ -14,6 +14,7 @@ MAX_KNOTS = 40
 MAX_CLOSED = 20  # with this few distinct values, all of them common, no others are drawn
 ATOM_SHARE, ATOM_COUNT = 0.01, 5
 CAP_SHARE = 0.05  # a lowest or highest value that is this common is a bound
+SPIKE_SHARE = 0.1
 MAX_DECIMALS = 8
 
 normal_score = np.vectorize(NormalDist().inv_cdf, otypes=[float])
@@ -114,7 +115,11 @@ def fit_scale(
     passed = sum(below[np.searchsorted(distinct, knots, side)] for side in ("left", "right")) / 2
     smooth, ranked = curve(knots), normal_score((passed + 0.5) / (len(values) + 1))
     ranked += smooth - curve(knots.clip(distinct[0], distinct[-1]))  # ranks say nothing of tails
-    scores = _blend(smooth, ranked, len(values))
+    # The networks can learn a smooth shape, but not a spike or a gap.
+    abrupt = counts.max() > SPIKE_SHARE * len(values) or np.any(
+        np.abs(below[gaps + 1] / len(values) - 0.5) < 0.45
+    )
+    scores = _blend(smooth, ranked, (0.015 if abrupt else 0.1) + 0.5 / len(values) ** 0.5)
     return NumberScale(
         tuple(knots.tolist()),
         tuple((scores + 1e-4 * np.arange(len(knots))).tolist()),  # apart in single precision too
@@ -126,14 +131,14 @@ def fit_scale(
     )
 
 
-def _blend(smooth: np.ndarray, ranked: np.ndarray, count: int) -> np.ndarray:
+def _blend(smooth: np.ndarray, ranked: np.ndarray, slack: float) -> np.ndarray:
     """The smooth curve keeps formulas between columns, and ranks make spikes and gaps normal.
 
-    This takes as little of the ranks as leaves the scores' distribution close to normal.
+    This takes as little of the ranks as leaves the scores' distribution within `slack` of normal.
     """
     for share in RANK_SHARES:
         scores = (1 - share) * smooth + share * ranked
-        if np.abs(normal_share(scores) - normal_share(ranked)).max() < 0.015 + 0.5 / count**0.5:
+        if np.abs(normal_share(scores) - normal_share(ranked)).max() < slack:
             break
     return scores
 
