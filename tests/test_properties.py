@@ -61,7 +61,12 @@ def test_tables(seed):
                 assert set(values) <= set(known)
             elif known.dtype.kind != "M" and len(known):
                 assert np.isfinite(values).all()
-                for legal in (lambda x: x >= 0, lambda x: x <= 0, lambda x: x % 1 == 0):
+                for legal in (
+                    lambda x: x >= 0,
+                    lambda x: x > 0,
+                    lambda x: x <= 0,
+                    lambda x: x % 1 == 0,
+                ):
                     assert legal(values).all() or not legal(known).all()
     assert np.isfinite(imputer.log_prob(table, table.columns == "whole", 2)).all()
 

@@ -116,9 +116,8 @@ def fit_scale(
     smooth, ranked = curve(knots), normal_score((passed + 0.5) / (len(values) + 1))
     ranked += smooth - curve(knots.clip(distinct[0], distinct[-1]))  # ranks say nothing of tails
     # The networks can learn a smooth shape, but not a spike or a gap.
-    abrupt = counts.max() > SPIKE_SHARE * len(values) or np.any(
-        np.abs(below[gaps + 1] / len(values) - 0.5) < 0.45
-    )
+    inner_gaps = np.abs(below[gaps + 1] / len(values) - 0.5) < 0.45
+    abrupt = counts.max() > SPIKE_SHARE * len(values) or inner_gaps.any()
     scores = _blend(smooth, ranked, (0.015 if abrupt else 0.1) + 0.5 / len(values) ** 0.5)
     return NumberScale(
         tuple(knots.tolist()),
@@ -165,10 +164,10 @@ def _natural_bounds(distinct: np.ndarray, counts: np.ndarray, step: float) -> tu
     """Signs are kept, proportions and percentages stay so, and a crowded extreme is a cap."""
     (least, most), low, high = distinct[[0, -1]], -math.inf, math.inf
     if least >= 0:
-        low = least % step or min(least, step) if step else 0.0
+        low = min(least, step / 1000)  # 0 only if the column has it
         high = most if most == 100 else 1.0 if 0.5 < most <= 1 else high
     elif most <= 0:
-        high = -(-most % step or min(-most, step)) if step else 0.0
+        high = max(most, -step / 1000)
     crowded = counts[[0, -1]] >= max(ATOM_COUNT, CAP_SHARE * counts.sum())
     return least if crowded[0] else low, most if crowded[1] else high
 
