@@ -117,7 +117,7 @@ def _place(axes: Sequence[tuple[int, int, int]], item: int, *core: int) -> tuple
 
 def _waves(pending: Tensor, known: Tensor) -> Iterator[Tensor]:
     """Lists of cores that are not neighbours. A large hole is filled from its edge inwards."""
-    firsts = (slice(None), *[0] * (pending.dim() - 1))
+    firsts: Any = (slice(None), *[0] * (pending.dim() - 1))
     known[firsts] |= ~known.flatten(1).any(1)  # an item with nothing seen starts in a corner
     while pending.any():
         for parity in product((0, 1), repeat=pending.dim() - 1):
