@@ -48,7 +48,7 @@ def test_survey(example):
 
 
 def test_recording(example):
-    assert example("recording.py", "120")["ratio"] < 0.8
+    assert example("recording.py", "250")["ratio"] < 0.8
 
 
 @pytest.mark.parametrize(("name", "start"), [("clip.py", "squared error"), ("text.py", "hidden")])
