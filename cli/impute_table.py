@@ -47,7 +47,8 @@ def impute_table(table: Path, out: Path | None, **given: Any) -> None:
     for notice in filler.notices:
         say(notice)
     each = f" in each of {layout.draws} draws" if (layout.draws or 1) > 1 else ""
-    say(f"Wrote {out}, with {filler.filled_cells:,} cells filled{each}.")
+    cells = f"{filler.filled_cells:,} cell{'s' * (filler.filled_cells != 1)}"
+    say(f"Wrote {out}, with {cells} filled{each}.")
     if not (layout.draws or layout.best_guess):
         say(ONE_DRAW)
 

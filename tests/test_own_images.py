@@ -119,6 +119,17 @@ def test_draws_differ_reproduce_and_ignore_what_is_under_the_mask(patches):
     assert np.isfinite(imputer.log_prob(x[None], hole, 2)).tolist() == [True]
 
 
+@pytest.mark.parametrize("with_image", [False, True])
+def test_latent_plots_of_continuous_colour(run, two_members, blobs, with_image):
+    two_members.save("model.safetensors")
+    np.save("blobs.npy", blobs)
+    Image.fromarray(waves(5, 7)).save("in.png")
+    Image.fromarray(np.eye(5, 7) > 0).save("mask.png")
+    words = ("--image", "in.png", "--mask", "mask.png", "--data", "blobs.npy") * with_image
+    run("plot", "latent", "--model", "model.safetensors", *words)
+    assert np.asarray(Image.open("latent.png").convert("L")).std() > 10
+
+
 def test_dilate_grows_the_mask(run, patches):
     Image.fromarray(waves(40, 40)).save("in.png")
     Image.fromarray(np.arange(1600).reshape(40, 40) == 820).save("mask.png")

@@ -80,8 +80,8 @@ def plot_latent_grids(imputers: Mapping[str, GridImputer], side: int = 15) -> Fi
             _show(first, means, side, "stage one: full data")
         blank = noise.new_zeros((1, *imputer.schema.shape))
         encoding = member.encode(Batch.hiding(blank, blank == 0))
-        output = member.decoder(encoding.push(noise[:, None]), encoding.skips)[:, 0]
-        _show(axes, member.likelihood.distribution(output).mean, side, f"stage two: {name}")
+        output = member.decoder(encoding.push(noise[:, None]), encoding.skips)
+        _show(axes, member.likelihood.distribution(output).mean[:, 0], side, f"stage two: {name}")
     return figure
 
 
