@@ -30,8 +30,9 @@ class Batch:
 
     @classmethod
     def with_unknown(cls, values: Tensor, holes: Tensor) -> "Batch":
-        """Items whose truth is not known where `holes` is True."""
-        return cls(values, ~holes, torch.zeros_like(holes))
+        """Items whose truth is not known where `holes` is True, or where they are NaN."""
+        holes = holes | values.isnan()
+        return cls(values.masked_fill(holes, 0), ~holes, torch.zeros_like(holes))
 
     @property
     def known(self) -> Tensor:

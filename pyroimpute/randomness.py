@@ -19,9 +19,9 @@ def derived_seed(seed: int, *path: int) -> int:
     return int(np.random.SeedSequence(int(seed), spawn_key=path).generate_state(1)[0])
 
 
-def part_seed(seed: int | None, part: int) -> int | None:
+def part_seed(seed: int | None, *path: int) -> int | None:
     """The first part keeps the seed itself, and so a small job draws as it does in Python."""
-    return derived_seed(seed, part) if part and seed is not None else seed
+    return derived_seed(seed, *path) if any(path) and seed is not None else seed
 
 
 def some_seed(seed: int | None) -> int:

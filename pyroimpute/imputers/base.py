@@ -15,7 +15,7 @@ from pyroimpute.errors import InputError
 from pyroimpute.member import Member
 from pyroimpute.model import Model
 from pyroimpute.predictive import Predictive, Units
-from pyroimpute.randomness import derived_seed, private_generator, some_seed
+from pyroimpute.randomness import part_seed, private_generator, some_seed
 from pyroimpute.recipe import MAX_CANDIDATES, PartialSettings, whole_number
 from pyroimpute.stages import CriticStage, PartialStage
 
@@ -159,10 +159,9 @@ class Imputer:
         raise NotImplementedError
 
     @staticmethod
-    def _turn(members: list[Member], seed: int, draw: int, part: int) -> tuple[Member, int]:
+    def _turn(members: list[Member], seed: int, draw: int, part: int) -> tuple[Member, int | None]:
         """The member whose turn that draw is, and a seed for that part of it."""
-        own_seed = derived_seed(seed, draw, part) if draw or part else seed
-        return members[(seed + draw) % len(members)], own_seed
+        return members[(seed + draw) % len(members)], part_seed(seed, draw, part)
 
     def _by_item(self, by_piece: Tensor, x: Any) -> Tensor:
         return by_piece

@@ -92,9 +92,7 @@ class Grids:
 
 def coded(coding: Coding, values: Tensor, missing: Tensor) -> Batch:
     """As the networks see them, with the missing cells unknown."""
-    values = coding.encode(values)
-    unknown = missing | values.isnan()
-    return Batch.with_unknown(values.masked_fill(unknown, 0), unknown)
+    return Batch.with_unknown(coding.encode(values), missing)
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,7 @@ class Windows:
     def __getitem__(self, chosen: Tensor) -> Batch:
         windows = [self._window(*place) for place in self.places[chosen.numpy()].tolist()]
         values, missing = (torch.stack(each) for each in zip(*windows, strict=True))
-        unknown = missing | values.isnan()
-        return Batch.with_unknown(values.masked_fill(unknown, 0), unknown)
+        return Batch.with_unknown(values, missing)
 
     def _window(self, part: int, item: int, turn: int, *corner: int) -> tuple[Tensor, Tensor]:
         own, grid = self.parts[part], self.shape[1:]
