@@ -76,3 +76,5 @@ def evaluate(
     for name, value in scores["model"].items():
         baseline = f"{scores['mean_fill'][name]:12.3f}" if name in scores["mean_fill"] else ""
         click.echo(f"{name:<12}{value:10.3f}{baseline}")
+    if scores["impossible"]:
+        click.echo(f"nll leaves out {scores['impossible']:,} with a value that cannot be drawn.")

@@ -20,7 +20,13 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "array": impute_array,
 }
 OWN_OPTIONS = {
-    "table": ("with_original", "indicators", *options.READING_OPTIONS, *FITTING_OPTIONS),
+    "table": (
+        "with_original",
+        "indicators",
+        "interval",
+        *options.READING_OPTIONS,
+        *FITTING_OPTIONS,
+    ),
     "image": ("mask", "invert_mask", "dilate", "candidates", "sheet"),
     "array": ("mask", "invert_mask", "candidates"),
 }
@@ -64,6 +70,12 @@ OWN_OPTIONS = {
 @click.option("--sheet", type=PATH, help="Also write one picture of the input beside its draws.")
 @click.option("--with-original", is_flag=True, help="With --draws, add the table itself as .imp 0.")
 @click.option("--indicators", is_flag=True, help="Add columns that say which cells were filled.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="LEVEL",
+    help="Add an interval, such as 0.9, for each filled number, and each label's probability.",
+)
 @options.columns
 @options.budget
 @click.option("--save-model", type=PATH, help="Keep the model fitted on the table.")

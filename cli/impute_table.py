@@ -24,12 +24,19 @@ ONE_DRAW = (
 def impute_table(table: Path, out: Path | None, **given: Any) -> None:
     if given["with_original"] and not given["draws"]:
         raise InputError("--with-original is for the long format. Add --draws.")
+    if given["interval"] and given["draws"]:
+        raise InputError(
+            "--interval sums up many draws in one table. Leave out either it or --draws."
+        )
     out = _checked_out(table, out, given)
 
     from pyroimpute.filling.table import Layout, TableFiller
 
     layout = Layout(
-        *(given[name] for name in ("draws", "best_guess", "with_original", "indicators"))
+        *(
+            given[name]
+            for name in ("draws", "best_guess", "with_original", "indicators", "interval")
+        )
     )
     if out.suffix.lower() in PARQUET_SUFFIXES:
         from pyroimpute.files.tables.parquet import arrow

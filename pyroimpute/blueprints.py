@@ -1,23 +1,27 @@
 """Which networks and likelihood each kind of data gets. pandas is imported only for tables."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from torch import Generator, Tensor, nn
 
-from pyroimpute.holes import BY_AXES, TOKENS, WHOLE_IMAGES, in_some_channels, mixed_holes
+from pyroimpute.holes import (
+    BY_AXES,
+    LEFT_FOR_LATER,
+    TOKENS,
+    WHOLE_IMAGES,
+    in_some_channels,
+    mixed_holes,
+)
 from pyroimpute.holes.patterns import uniform
+from pyroimpute.kinds.table.likelihood import RowLikelihood
+from pyroimpute.kinds.table.networks import FullRowEncoder, PartialRowEncoder, RowDecoder
+from pyroimpute.kinds.table.stage import RowStage
 from pyroimpute.likelihoods import Binary, GreyCrossEntropy, Likelihood
 from pyroimpute.likelihoods.continuous import Continuous
-from pyroimpute.likelihoods.rows import RowLikelihood
 from pyroimpute.likelihoods.tokens import Tokens
 from pyroimpute.networks.grid import FullGridEncoder, GridDecoder, PartialGridEncoder
-from pyroimpute.networks.table import (
-    FullTableEncoder,
-    PartialTableEncoder,
-    RowFeatures,
-    TableDecoder,
-)
 from pyroimpute.networks.values import (
     FullRealEncoder,
     FullTokenEncoder,
@@ -29,6 +33,8 @@ from pyroimpute.networks.values import (
 from pyroimpute.recipe import FullSettings, PartialSettings, TableSize
 from pyroimpute.schema.arrays import ArraySchema
 from pyroimpute.schema.images import ImageSchema
+from pyroimpute.stages import PartialStage
+from pyroimpute.stages.objective import OBJECTIVES
 
 if TYPE_CHECKING:
     from pyroimpute.schema.tables import TableSchema
@@ -38,15 +44,19 @@ else:
     Schema = Any
 
 GridSchema = ImageSchema | ArraySchema
-MID_DRAW_SHARE = 0.25
+MID_DRAW_SHARES = {1: 0.5, 2: 0.25, 3: 0.25}  # by axes: a series needs its later rounds most
+
 Networks = tuple[nn.Module, nn.Module]  # an encoder and a decoder
 
 
 class GridBlueprint:
     """Intensities, as of digits, need no adapting. Real values and tokens each have networks."""
 
+    stage_two = PartialStage
+
     def __init__(self, schema: GridSchema) -> None:
         self.shape, self.picture = schema.shape, isinstance(schema, ImageSchema)
+        self.windowed = schema.windowed
         self.mixture = (
             BY_AXES[len(schema.shape) - 1] if schema.windowed or not self.picture else WHOLE_IMAGES
         )
@@ -64,7 +74,7 @@ class GridBlueprint:
             )
         else:
             self.extras = (0.5, 0.25) if self.picture else (0.0, 1.0)  # the centre and spread
-            self.likelihood = Continuous(self.extras[1], self.picture)
+            self.likelihood = Continuous(self.extras[1], schema.coded_bounds(), self.picture)
             self.networks = FullRealEncoder, PartialRealEncoder, RealDecoder
 
     def full_networks(self, settings: FullSettings) -> Networks:
@@ -85,23 +95,32 @@ class GridBlueprint:
             holes = in_some_channels(holes, self.shape[0], generator)
         if rounds == 1:
             return holes
-        done = (uniform(generator, count) / MID_DRAW_SHARE * (rounds - 1)).long() + 1
+        share = MID_DRAW_SHARES[len(self.shape) - 1]
+        done = (uniform(generator, count) / share * (rounds - 1)).long() + 1
         done = done.where(done < rounds, 0).view(-1, *[1] * len(self.shape))
-        return holes & (self.likelihood.turns(holes, rounds) >= done)
+        drawn = self.likelihood.turns(holes, rounds) < done
+        if self.windowed:  # a window draws only its middle, and leaves the rest of a hole for later
+            drawn = drawn & ~mixed_holes(count, self.shape[1:], generator, LEFT_FOR_LATER)
+        return holes & ~drawn
 
 
 class TableBlueprint:
+    stage_two = RowStage
+
     def __init__(self, schema: "TableSchema", size: TableSize) -> None:
-        self.likelihood = RowLikelihood(schema.scales, schema.label_counts, size.components)
-        self.features = RowFeatures(len(schema.scales), list(map(len, schema.label_counts)))
+        self.likelihood = RowLikelihood(schema, size.components, size.blocks)
+        self.layout = self.likelihood.layout
 
     def full_networks(self, settings: FullSettings) -> Networks:
         sizes = settings.latent_dim, cast(TableSize, settings.networks)
-        return FullTableEncoder(self.features, *sizes), TableDecoder(self.likelihood, *sizes)
+        return FullRowEncoder(self.layout.features, *sizes), RowDecoder(self.likelihood, *sizes)
 
     def partial_networks(self, settings: PartialSettings, latent_dim: int) -> Networks:
-        sizes = latent_dim, cast(TableSize, settings.networks)
-        return PartialTableEncoder(self.features, *sizes), TableDecoder(self.likelihood, *sizes)
+        size = cast(TableSize, settings.networks)
+        if OBJECTIVES[settings.preset].literal:  # its decoder reads the latent alone
+            size = replace(size, shared_decoder=True, column_hidden=0, donors=False)
+        encoder = PartialRowEncoder(self.layout, latent_dim, size)
+        return encoder, RowDecoder(self.likelihood, latent_dim, size)
 
 
 def blueprint_for(schema: Schema, settings: FullSettings) -> GridBlueprint | TableBlueprint:

@@ -13,6 +13,7 @@ from pyroimpute.errors import InputError, ModelFileError
 from pyroimpute.files.tensors import read_tensors, write_tensors
 from pyroimpute.files.writing import check_model_output
 from pyroimpute.limits import absurd_sizes
+from pyroimpute.migration import migrated
 from pyroimpute.model import Model, Record
 from pyroimpute.recipe import FullSettings, GridSize, PartialSettings, TableSize
 
@@ -47,13 +48,14 @@ def save_model(model: Model, path: Path, overwrite: bool) -> None:
 def load_model(source: str | PathLike[str]) -> Model:
     """A frozen model on the CPU, with or without stage two."""
     path = model_path(source)
-    packed, settings = read_tensors(path, "model")
+    packed, settings, version = read_tensors(path, "model")
     if absurd := next(absurd_sizes(settings), None):
         raise ModelFileError(f"{path} is damaged: its settings ask for {absurd}.")
     weights = {
         name: each.float() if each.is_floating_point() else each for name, each in packed.items()
     }
     try:
+        weights = migrated(weights, settings, version)
         # On the meta device nothing is allocated, and no random number is used up.
         with torch.device("meta"):
             model = _empty_model(settings)

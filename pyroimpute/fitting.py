@@ -87,7 +87,9 @@ def train(model: Model, course: Course, run: Run) -> None:
     shares = sum(paces[lesson.stage].time_share for lesson in _untaught(model, course))
     if run.resume_file:
         run.resume_file.restore_model(model, _fingerprint(model, course))
-    model.to(choose_device(run.device), torch.float32).requires_grad_(False).eval()
+    for weight in model.state_dict(keep_vars=True).values():  # whatever torch's default dtype
+        weight.data = weight.data.float() if weight.is_floating_point() else weight.data
+    model.to(choose_device(run.device)).requires_grad_(False).eval()
     for lesson in _untaught(model, course):
         pace, (steps, minutes) = paces[lesson.stage], (run.budget.steps, run.budget.minutes)
         if minutes:

@@ -1,17 +1,22 @@
-"""Draws, means and likelihoods from trained members, a cache-sized piece at a time."""
+"""The one distribution over a batch's hidden cells: its draws, its density and its mean.
+
+    p(hidden | seen) = mean over members of ∫ q(z | seen) Π p(a round's cells | z, all before) dz
+
+Each function takes `latents`, (n, latent_dim), to hold z fixed. All work a piece at a time.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import reduce
 
 import torch
 from torch import Generator, Tensor
 
 from pyroimpute.batch import Batch
-from pyroimpute.member import Member
+from pyroimpute.member import Member, standard_noise
 from pyroimpute.randomness import private_generator
 from pyroimpute.stages.partial import Encoding
-from pyroimpute.stages.sites import scored_cells
 
 CELLS_AT_ONCE = 256 * 28 * 28
 LATENTS_AT_ONCE = 4096
@@ -23,116 +28,227 @@ def _items_at_once(member: Member, batch: Batch) -> int:
     return min(LATENTS_AT_ONCE, max(1, CELLS_AT_ONCE // cells))
 
 
-def _pieces(member: Member, batch: Batch) -> list[Batch]:
-    return batch.split(_items_at_once(member, batch))
+def _slices(total: int, size: int) -> list[slice]:
+    size = max(1, size)
+    return [slice(start, min(total, start + size)) for start in range(0, total, size)]
 
 
-def _lots(total: int, width: int) -> list[int]:
-    """`total` rows of `width` latents each, in lots that the flow takes at once."""
-    lot = max(1, LATENTS_AT_ONCE // width)
-    return [min(lot, total - start) for start in range(0, total, lot)]
+def _pieces(member: Member, batch: Batch) -> list[slice]:
+    return _slices(len(batch), _items_at_once(member, batch))
 
 
-def _decoded(member: Member, encoding: Encoding, latents: Tensor, piece: Batch) -> Iterator[Any]:
-    """The decoder's output for latents (count, n, latent_dim), a few of the count at a time."""
-    for some in latents.split(max(1, _items_at_once(member, piece) // len(piece))):
-        yield member.stage.decoder(some, encoding.skips)
+def _lots(member: Member, piece: Batch, count: int) -> list[slice]:
+    """So many latents for each item, in lots that the decoder takes at once."""
+    return _slices(count, _items_at_once(member, piece) // len(piece))
+
+
+def _items_of(batch: Batch) -> Tensor:
+    return batch.hidden.flatten(1).any(1).nonzero()[:, 0]
 
 
 def draw(
-    members: Sequence[Member], batch: Batch, count: int, generator: Generator | None
+    members: Sequence[Member],
+    batch: Batch,
+    count: int,
+    generator: Generator | None,
+    latents: Tensor | None = None,
 ) -> Tensor:
     """(count, n, *item) completions. Members take turns, each drawing for all the items."""
     values = batch.values.new_empty((count, *batch.values.shape))
     first = int(torch.randint(len(members), (), generator=generator, device=values.device))
     for turn in range(min(count, len(members))):
         member, own = members[(first + turn) % len(members)], values[turn :: len(members)]
-        start = 0
         for piece in _pieces(member, batch):
-            own[:, start : start + len(piece)] = _draw_piece(member, piece, len(own), generator)
-            start += len(piece)
+            fixed = None if latents is None else latents[piece]
+            own[:, piece] = _draw_piece(member, batch[piece], len(own), generator, fixed)
     return values
 
 
-def _draw_piece(member: Member, piece: Batch, count: int, generator: Generator | None) -> Tensor:
-    if member.rounds == 1:
-        return _draw_cells(member, piece, ~piece.seen, count, generator)
-    turns = member.stage.likelihood.turns(~piece.seen, member.rounds).masked_fill(piece.seen, -1)
-    values = _draw_cells(member, piece, turns == 0, count, generator)
-    for turn in range(1, member.rounds):
-        items = (turns == turn).flatten(1).any(1).nonzero()[:, 0]
-        if len(items):
-            own = turns[items]
-            for drawn in values:
-                batch = Batch.hiding(drawn[items], own >= turn)
-                drawn[items] = _draw_cells(member, batch, own == turn, 1, generator, turn)[0]
-    return values
-
-
-def _draw_cells(
-    member: Member,
-    piece: Batch,
-    wanted: Tensor,
-    count: int,
-    generator: Generator | None,
-    turn: int = 0,
+def _draw_piece(
+    member: Member, piece: Batch, count: int, generator: Generator | None, fixed: Tensor | None
 ) -> Tensor:
-    encoding, likelihood = member.stage.encode(piece), member.stage.likelihood
-    drawn = [
-        likelihood.draw(likelihood.in_round(output, turn), wanted, generator)
-        for lot in _lots(count, len(piece) * member.candidates)
-        for output in _decoded(member, encoding, member.latents(encoding, lot, generator), piece)
-    ]
-    return torch.where(wanted, torch.cat(drawn), piece.values)
+    stage, (first, *later) = member.stage, member.in_rounds(piece)
 
-
-def mean(members: Sequence[Member], batch: Batch) -> Tensor:
-    """(n, *item): a mean over fixed random numbers, so an item's is the same in any batch."""
-
-    def piece_mean(piece: Batch) -> Tensor:
-        total, generator, wanted = (
-            piece.values.new_zeros(()),
-            private_generator(0, device=device),
-            ~piece.seen,
+    def drawn(batch: Batch, encoding: Encoding, latents: Tensor) -> Tensor:
+        cells = stage.likelihood.draw(
+            stage.decoder(latents, encoding.skips), batch.hidden, generator
         )
-        for member in members:
-            encoding = member.stage.encode(piece)
-            for lot in _lots(member.mean_latents, LATENTS_AT_ONCE // MEAN_LOT):
-                latents = member.latents(encoding, lot, generator, shared=True)
-                for output in _decoded(member, encoding, latents, piece):
-                    total = total + likelihood.expectation(output, wanted).sum(0)
-        return likelihood.best_guess(total / sum(member.mean_latents for member in members))
+        return cells.where(batch.hidden, batch.values)
 
-    device, likelihood = batch.values.device, members[0].stage.likelihood
-    means = torch.cat([batch.values[:0], *map(piece_mean, _pieces(members[0], batch))])
-    return torch.where(batch.seen, batch.values, means)
+    encoding = stage.encode(first)
+    if fixed is None:
+        lots = _slices(count, LATENTS_AT_ONCE // (len(piece) * member.candidates))
+        latents = torch.cat([member.latents(encoding, s.stop - s.start, generator) for s in lots])
+    else:
+        latents = fixed.expand(count, -1, -1)
+    # In the first round the draws share what the encoder saw. After it, each is an item.
+    values = piece.values.expand(count, *piece.values.shape)
+    if first.hidden.any():
+        values = torch.cat(
+            [drawn(first, encoding, latents[s]) for s in _lots(member, piece, count)]
+        )
+    values, latents = values.flatten(0, 1), latents.flatten(0, 1)
+    for current in later:
+        starts = torch.arange(0, len(values), len(piece), device=values.device)
+        places = (starts[:, None] + _items_of(current)).flatten()
+        for lot in _slices(len(places), _items_at_once(member, piece)):
+            some = places[lot]
+            batch = replace(current[some % len(piece)], values=values[some])
+            values = values.index_copy(0, some, drawn(batch, stage.encode(batch), latents[some]))
+    return values.unflatten(0, (count, -1))
+
+
+def expectation(members: Sequence[Member], batch: Batch, latents: Tensor | None = None) -> Tensor:
+    """Means and labels' probabilities, over fixed random numbers: the same in any batch.
+
+    The networks learn every hidden cell's mean in the first round, so no later one is needed.
+    """
+    counts = [member.mean_latents for member in members]
+    likelihood, device = members[0].stage.likelihood, batch.values.device
+
+    def terms(piece: Batch, fixed: Tensor | None) -> Iterator[Tensor]:
+        generator = private_generator(0, device=device)
+        choices = _stratified(sum(counts), likelihood.choices, device).split(counts)
+        for member, own in zip(members, choices, strict=True):
+            encoding = member.stage.encode(piece)
+            for lot in _slices(len(own), MEAN_LOT):
+                if fixed is None:
+                    chosen = member.latents(encoding, len(own[lot]), generator, shared=True)
+                else:
+                    chosen = fixed.expand(len(own[lot]), -1, -1)
+                for some in _lots(member, piece, len(chosen)):
+                    output = member.stage.decoder(chosen[some], encoding.skips)
+                    yield likelihood.expectation(output, piece.hidden, own[lot][some]).sum(0)
+
+    totals = [
+        reduce(torch.add, terms(batch[piece], None if latents is None else latents[piece]))
+        for piece in _pieces(members[0], batch)
+    ]
+    return torch.cat(totals) / sum(counts)
+
+
+def _stratified(count: int, width: int, device: torch.device) -> Tensor:
+    """(count, width) uniform numbers, evenly spread in each column, in opposite pairs."""
+    generator, pairs = private_generator(1), (count + 1) // 2
+    order, sides = torch.rand((2, pairs, width), generator=generator, dtype=torch.float32)
+    half = (order.argsort(0) + 0.5) / (2 * pairs)
+    half = half.where(sides < 0.5, 1 - half)
+    return torch.stack([half, 1 - half], 1).flatten(0, 1)[:count].to(device, torch.float32)
+
+
+def mean(members: Sequence[Member], batch: Batch, latents: Tensor | None = None) -> Tensor:
+    """(n, *item): the best guess."""
+    if not len(batch):
+        return batch.values
+    guesses = members[0].stage.likelihood.best_guess(expectation(members, batch, latents))
+    return guesses.where(batch.hidden, batch.values)
 
 
 def log_likelihood(
-    members: Sequence[Member], batch: Batch, particles: int, generator: Generator | None = None
+    members: Sequence[Member],
+    batch: Batch,
+    particles: int,
+    generator: Generator | None = None,
+    latents: Tensor | None = None,
+    shared: bool = False,
 ) -> Tensor:
-    """(n,): an estimate of log p(hidden | seen) whose expectation is a lower bound.
+    """(n,): log p(hidden | seen). The integral over z is importance sampled.
 
-    Latents come from stage one, which sees the truth, and are weighted by
-    p(hidden | z, seen) q(z | seen) / p(z | x). One particle gives the ELBO; more tighten it.
+    The members share the particles. With `shared`, all the items use the same random numbers.
     """
+    each, state = (
+        -(-particles // len(members)),
+        generator.get_state() if shared and generator else None,
+    )
 
-    def log_weights(member: Member, piece: Batch) -> Iterator[Tensor]:
-        stage = member.stage
-        encoding, proposal = stage.encode(piece), stage.full.posterior(piece.values)
-        for lot in _lots(particles, len(piece)):
-            noise = proposal.mean.new_empty((lot, *proposal.shape())).normal_(generator=generator)
-            latents = proposal.mean + proposal.stddev * noise
-            fits = [
-                scored_cells(stage.likelihood, output, piece.hidden).log_prob(piece.values)
-                for output in _decoded(member, encoding, latents, piece)
-            ]
-            prior = member.log_density(encoding, latents, generator)
-            yield torch.cat(fits) + prior - proposal.log_prob(latents)
+    def piece_log_likelihood(piece: Batch, fixed: Tensor | None) -> Tensor:
+        if generator and state is not None:
+            generator.set_state(state)
+        weights = [
+            _log_weights(member, piece, each, generator, fixed, shared) for member in members
+        ]
+        return _log_mean_exp(torch.cat(weights))
 
-    sums = [
-        torch.cat([lot for member in members for lot in log_weights(member, piece)]).logsumexp(0)
+    bounds = [
+        piece_log_likelihood(batch[piece], None if latents is None else latents[piece])
         for piece in _pieces(members[0], batch)
     ]
-    bounds = torch.cat([batch.values.new_empty(0), *sums]) - math.log(particles * len(members))
-    return torch.where(batch.hidden.flatten(1).any(1), bounds, 0.0)
+    total = torch.cat([torch.empty(0, device=batch.values.device, dtype=torch.float32), *bounds])
+    return total.where(batch.hidden.flatten(1).any(1), 0.0)
+
+
+def _log_mean_exp(weights: Tensor) -> Tensor:
+    # An impossible item has no gradient, and must not make the others' NaN.
+    impossible = weights.isneginf().all(0)
+    total = weights.masked_fill(impossible, 0).logsumexp(0) - math.log(len(weights))
+    return total.masked_fill(impossible, -torch.inf)
+
+
+def _log_weights(
+    member: Member,
+    piece: Batch,
+    particles: int,
+    generator: Generator | None,
+    fixed: Tensor | None,
+    shared: bool,
+) -> Tensor:
+    """(particles, n)"""
+    stage, rounds = member.stage, member.in_rounds(piece)
+    encoding = stage.encode(rounds[0])
+    if fixed is None:
+        latents, weights = _particles(member, piece, encoding, particles, generator, shared)
+    else:
+        latents, weights = fixed[None], fixed.new_zeros((1, len(piece)))
+    for current in rounds:
+        if not len(items := _items_of(current)):
+            continue
+        if current is rounds[0]:
+            items, skips = torch.arange(len(piece), device=items.device), encoding.skips
+        else:
+            current = current[items]
+            skips = stage.encode(current).skips
+        fits = [
+            stage.likelihood.log_prob(
+                stage.decoder(latents[lot, items], skips), current.hidden, current.values
+            )
+            .flatten(2)
+            .sum(2)
+            for lot in _lots(member, current, len(latents))
+        ]
+        weights = weights.index_add(1, items, torch.cat(fits).to(weights))
+    return weights
+
+
+def _particles(
+    member: Member,
+    piece: Batch,
+    encoding: Encoding,
+    count: int,
+    generator: Generator | None,
+    shared: bool,
+) -> tuple[Tensor, Tensor]:
+    """Latents (count, n, latent_dim), and the log of their density over the proposal's.
+
+    They come from stage one, which sees the truth: that is the importance-weighted ELBO. Where the
+    latent says little of the holes, some come from the flow, and the weights are normalised. The
+    estimate is then exact if it says nothing.
+    """
+    values = piece.values
+    if not piece.known.all():  # stage one needs whole items
+        rough = replace(member, critic=None, candidates=1, rounds=1, mean_latents=1)
+        values = mean([rough], Batch.hiding(values, ~piece.known))
+    proposal = member.stage.full.posterior(values)
+    own = int(member.stage.likelihood.flow_share * count)
+    noise = standard_noise(encoding, (count,), generator, shared)
+    latents = proposal.mean + proposal.stddev * noise[own:]
+    if own:
+        latents = torch.cat([encoding.push(noise[:own]), latents])
+    ratios, gains = [], []
+    for some in latents.split(max(1, LATENTS_AT_ONCE // len(piece))):
+        flow, mixture = encoding.posterior.log_prob(some), proposal.log_prob(some)
+        if own:
+            mixture = (flow + math.log(own / count)).logaddexp(mixture + math.log1p(-own / count))
+        ratios.append(flow - mixture)
+        gains.append(member.log_gain(encoding, some, generator).expand_as(flow))
+    weights = torch.cat(ratios)
+    return latents, torch.cat(gains) + (weights - _log_mean_exp(weights) if own else weights)

@@ -20,9 +20,19 @@ RANGES = {
     "rounds": (1, 16),
     "mean_latents": (1, 1024),
     "critic_hidden": (0, WIDTH[1]),
+    "blocks": (0, 5000),
+    **dict.fromkeys(("column_hidden", "column_context", "neighbours"), (0, 256)),
     **dict.fromkeys(("channels", "hidden", "context_dim", "flow_hidden", "bottom_cells"), WIDTH),
 }
-LENGTHS = {"shape": 4, "flow": 16, "columns": 10_000, "levels": 1000, "counts": 1000, "knots": 1000}
+LENGTHS = {
+    "shape": 4,
+    "flow": 16,
+    "columns": 100_000,
+    "blocks": 5000,
+    "levels": 1000,
+    "counts": 1000,
+    "knots": 1000,
+}
 MAX_ITEM_CELLS = 1 << 21
 
 

@@ -60,7 +60,7 @@ class Model(nn.Module):
         self.partial_settings = settings
         self.history = [record for record in self.history if record.stage == "full"]
         self.partial = nn.ModuleList(
-            PartialStage(
+            self.blueprint.stage_two(
                 cast(FullStage, self.full[member % len(self.full)]),
                 *self.blueprint.partial_networks(settings, latent_dim),
                 Flow(

@@ -43,6 +43,13 @@ class TableSize:
     encoder_blocks: int
     decoder_blocks: int
     components: int  # Gaussians in each number's mixture
+    blocks: Sequence[int] = ()  # each column's, in the Gaussian; none is one block for all
+    shared_decoder: bool = True  # one network gives every column's parameters, or a part of them
+    chained: bool = True  # each cell is regressed on those drawn before it
+    column_hidden: int = 0  # width of each column's own network; 0 is none
+    column_context: int = 0  # of the decoder's features, which those networks read
+    donors: bool = False  # cells may be copied from like rows of the table being filled
+    neighbours: int = 0  # the row's features that each of them reads
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,11 @@ RECIPES = {
 BATCH_CELLS = 1 << 16
 
 
+def lattice_rounds(axes: int) -> int:
+    """In which real values on a grid are drawn, from a coarse lattice to the finest."""
+    return 6 if axes == 1 else 5
+
+
 def grid_recipe(size: str, shape: Sequence[int], tokens: bool) -> Recipe:
     """For real values and tokens. Their detail is drawn in rounds, so the latent can be coarse."""
     axes, cells, large = len(shape) - 1, math.prod(shape[1:]), size == "large"
@@ -140,16 +152,16 @@ def grid_recipe(size: str, shape: Sequence[int], tokens: bool) -> Recipe:
     elif axes == 1:
         channels = int(max(32, 4 * shape[0]) * wider)
         networks = GridSize(channels, 128, (1, 1, 1), (1, 1, 0), 8, widening=1)
-        batch_cells, rounds, steps = BATCH_CELLS // 4, 6, 2500
+        batch_cells, rounds, steps = BATCH_CELLS // 4, lattice_rounds(axes), 2500
     else:
         channels = int(max(32, 2**axes * shape[0]) * wider)
         networks = GridSize(channels, 128, (1, 1, 1), (1, 1, 0))
-        batch_cells, rounds, steps = BATCH_CELLS, 5, 4000 if axes == 2 else 2500
+        batch_cells, rounds, steps = BATCH_CELLS, lattice_rounds(axes), 4000 if axes == 2 else 2500
     batch_size = min(128, max(6, batch_cells // cells))
     coarse = replace(networks, channels=16, encoder_blocks=(0, 0, 1), decoder_blocks=(0, 0, 1))
     return Recipe(
         FullSettings(
-            coarse, latent_dim=8, kl_weight=1.0 if tokens else max(1.0, math.prod(shape) / 200)
+            coarse, latent_dim=8, kl_weight=1.0 if tokens else max(8.0, math.prod(shape) / 200)
         ),
         PartialSettings(networks, 64, flow_depth=2, flow_hidden=64, rounds=rounds, mean_latents=4),
         {
@@ -160,6 +172,7 @@ def grid_recipe(size: str, shape: Sequence[int], tokens: bool) -> Recipe:
 
 
 LARGE_TABLE = 2500  # rows
+MAX_DONOR_COLUMNS = 40
 SAMPLED_ROWS, SAMPLED_CELLS = 250_000, 4_000_000
 
 
@@ -168,34 +181,73 @@ def sampled_rows(rows: int, columns: int) -> int:
     return min(rows, SAMPLED_ROWS, SAMPLED_CELLS // max(1, columns))
 
 
-def table_recipe(size: str, rows: int, columns: int) -> Recipe:
+@dataclass(frozen=True)
+class TableSurvey:
+    """What a first look at a table found."""
+
+    rows: int
+    columns: int
+    latent_dim: int
+    blocks: Sequence[int]
+    long_labels: bool  # some have so many levels that only the shared networks tell them all apart
+    neighbours: int = 0  # that each column's network reads; 0 if there are too many columns for any
+    crowding: float = 0.0  # a usual column's neighbours that matter, over its observed values
+
+
+def table_recipe(size: str, survey: TableSurvey) -> Recipe:
     """A small table's members are fitted apart. A large one's are short fine-tunes of one fit."""
-    # A narrow row hides few cells, so its score is too noisy to show a weak interaction being
-    # learnt. Nor has it much to overfit.
-    least_gain = 0.04 if columns > 5 else -math.inf
-    if size == "small":
-        networks, stopping = TableSize(48, 1, 1, components=3), Stopping(0.16, 2, least_gain)
-        paces = {
-            "full": Pace(60, 256, 2e-2, 0.05),
-            "partial": Pace(min(450, 40 + 2 * rows), 128, 8e-3, 0.95, stopping),
-        }
-    else:
-        networks = TableSize(128, 1, 1, components=3)
-        stopping = Stopping(0.1 + 0.015 * columns, 2, least_gain)
-        paces = {
-            "full": Pace(80, 256, 2e-2, 0.05),
-            "partial": Pace(min(4000, max(400, rows // 8)), 512, 8e-3, 0.8, stopping),
-            "members": Pace(30, 256, min(4e-3, 0.2 / rows**0.5), 0.15, Stopping(math.inf)),
-        }
-    return Recipe(
-        FullSettings(TableSize(48, 1, 1, 3), latent_dim=2, kl_weight=1.5, shared=True),
-        PartialSettings(
-            networks, networks.hidden, flow_depth=1, flow_hidden=16, rounds=3, mean_latents=4
-        ),
-        paces,
-        members=5,
-        weight_decay=0.0,  # shrinking a relation would bias what is estimated from the draws
+    large = size == "large"
+    networks = TableSize(
+        hidden=128 if large else 24,
+        encoder_blocks=1,
+        decoder_blocks=1,
+        components=3,
+        blocks=survey.blocks,
     )
+    full = replace(networks, hidden=max(32, survey.latent_dim))
+    if survey.neighbours:
+        networks = replace(
+            networks,
+            shared_decoder=large or survey.long_labels,  # on few rows it would only overfit
+            column_hidden=24 if large or survey.columns > 16 else 32,
+            column_context=16 if large else 0,
+            donors=not large and survey.columns <= MAX_DONOR_COLUMNS,
+            neighbours=survey.neighbours,
+        )
+    return Recipe(
+        FullSettings(full, survey.latent_dim, kl_weight=1.0, shared=True),
+        PartialSettings(networks, networks.hidden, flow_depth=2, flow_hidden=16, mean_latents=4),
+        {"full": Pace(steps=20, batch_size=256, peak_rate=2e-3, time_share=0.05)}
+        | _table_paces(large, survey),
+        members=5,
+        # Shrinking a relation biases what is estimated from the draws, so only where rows are few.
+        weight_decay=min(1.5, (20 * survey.crowding) ** 2 + (220 / survey.rows) ** 4),
+    )
+
+
+def _table_paces(large: bool, survey: TableSurvey) -> dict[str, Pace]:
+    rows, columns = survey.rows, survey.columns
+    # Validation is noisy, and a weak interaction is learnt late, so only clear harm stops a run.
+    stopping = Stopping(tolerance=0.1 + 0.03 * columns, patience=2)
+    if large:
+        steps, batch_size = min(4000, max(400, rows // 10)), min(384, 150_000 // columns)
+        tuning_rate = min(4e-3, 0.2 / rows**0.5)
+        return {
+            "partial": Pace(steps, batch_size, peak_rate=8e-3, time_share=0.8, stopping=stopping),
+            "members": Pace(
+                steps=30,
+                batch_size=min(256, 30_000 // columns),
+                peak_rate=tuning_rate,
+                time_share=0.15,
+                stopping=Stopping(tolerance=math.inf),
+            ),
+        }
+    if not survey.neighbours:  # the Gaussian does nearly all, and each row is costly
+        batch_size = min(32, 80_000 // columns)
+        steps = min(300, 10 + 4 * rows // batch_size)
+        return {"partial": Pace(steps, batch_size, peak_rate=2e-3, time_share=0.95)}
+    steps, batch_size = min(300, 60 + rows // 2), min(100, max(48, 1300 // columns))
+    return {"partial": Pace(steps, batch_size, peak_rate=1e-2, time_share=0.95, stopping=stopping)}
 
 
 def choose(name: str, value: Any, choices: Sequence[str]) -> str:

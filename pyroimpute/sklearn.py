@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
 from pyroimpute.api import fit
 from pyroimpute.errors import MissingExtraError, NothingToLearnError
+from pyroimpute.imputers.table import TableImputer
 from pyroimpute.schema.overrides import Bounds, Overrides, column_name, some_of
 from pyroimpute.schema.series import form_of
 
@@ -89,6 +90,8 @@ class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"{error} X has n_samples={len(frame)}, n_features={len(names)}."
             ) from None
+        # A row's result must not depend on which others are given.
+        cast(TableImputer, self.imputer_).donors = False
         return self
 
     def transform(self, X: Any) -> Any:

@@ -13,11 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pyroimpute.batch import Batch
+
 CELLS_AT_ONCE = 1 << 21
 NEIGHBOURHOOD, ISOLATED_SHARE = 5, 0.15
 
-# From windows of values and their holes, and whether only isolated holes will be kept, to fills.
-Fill = Callable[[Tensor, Tensor, bool], Tensor]
+# From windows (values, seen, the cells to fill), their items, and whether those cells are isolated,
+# to the windows' fills.
+Fill = Callable[[Batch, Tensor, bool], Tensor]
 
 
 def padded(cells: Tensor, grid: Sequence[int], value: float) -> Tensor:
@@ -63,14 +66,26 @@ def _near(marks: Tensor, reach: int) -> Tensor:
     return counts
 
 
-def fill_in_windows(values: Tensor, holes: Tensor, window: Sequence[int], fill: Fill) -> None:
-    """Fills `values`, (n, channels, *grid), in place."""
-    holes, anywhere = holes.clone(), holes.any(1)
+def fill_in_windows(
+    values: Tensor, unseen: Tensor, hidden: Tensor, window: Sequence[int], fill: Fill
+) -> None:
+    """Fills the `hidden` ones among the `unseen` cells of `values`, (n, channels, *grid)."""
+    holes, anywhere = unseen.clone(), hidden.any(1)
     # Specks need little context, so their windows barely overlap and far fewer are needed.
     few = ISOLATED_SHARE * NEIGHBOURHOOD ** len(window)
     specks = anywhere & (_near(anywhere, NEIGHBOURHOOD // 2) <= int(few))
-    _sweep(values, holes, specks, window, [side // 16 for side in window], fill, True)
-    _sweep(values, holes, anywhere & ~specks, window, [side // 4 for side in window], fill, False)
+    _sweep(
+        values, holes, hidden & specks[:, None], window, [side // 16 for side in window], fill, True
+    )
+    _sweep(
+        values,
+        holes,
+        hidden & ~specks[:, None],
+        window,
+        [side // 4 for side in window],
+        fill,
+        False,
+    )
 
 
 def _sweep(
@@ -89,17 +104,18 @@ def _sweep(
     ]
     core = [size for *_, size in axes]
     at_once = max(1, CELLS_AT_ONCE // (values.shape[1] * math.prod(window)))
-    for wave in _waves(_any_in_cores(wanted, core), _any_in_cores(~holes.all(1), core)):
+    for wave in _waves(_any_in_cores(wanted.any(1), core), _any_in_cores(~holes.all(1), core)):
         for some in wave.split(at_once):
             places = [_place(axes, *each) for each in some.tolist()]
             given = torch.stack([padded(values[outer], window, 0) for outer, *_ in places])
             unseen = torch.stack([padded(holes[outer], window, True) for outer, *_ in places])
-            for (_, middle, inner), fills in zip(
-                places, fill(given, unseen, isolated), strict=True
-            ):
-                taken = holes[middle] & wanted[middle[:1] + middle[2:]]
-                values[middle].copy_(fills[inner].where(taken, values[middle]))
-                holes[middle] &= ~taken
+            taken = torch.zeros_like(unseen)
+            for own, (_, middle, inner) in zip(taken, places, strict=True):
+                own[inner] = wanted[middle]
+            fills = fill(Batch(given, ~unseen, taken), some[:, 0], isolated)
+            for own, (_, middle, inner) in zip(fills, places, strict=True):
+                values[middle] = own[inner].where(wanted[middle], values[middle].clone())
+                holes[middle] &= ~wanted[middle]
 
 
 def _place(axes: Sequence[tuple[int, int, int]], item: int, *core: int) -> tuple[Any, Any, Any]:

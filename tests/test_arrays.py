@@ -75,7 +75,7 @@ def test_tokens_are_labels():
     assert imputer.impute(np.r_[12345, x[0], x[1]], np.arange(33) == 5)[0] == 12345
     rivals = np.where(np.arange(16) == 4, cycle[:, None], x[0])
     chances = np.exp(imputer.log_prob(rivals, np.arange(16) == 4, seed=0))
-    assert 0.8 < chances.sum() < 1.05  # each is a lower bound
+    assert chances.sum() == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_training_holes_suit_the_kind():
     [
         (lambda m: m.impute(np.zeros((2, 3, 32))), r"shaped like \(n, 2, 32\)"),
         (lambda m: m.impute(torch.full((1, 2, 32), torch.inf)), r"\(0, 0, 0\) is infinite"),
-        (lambda m: m.predictive(np.zeros((1, 2, 99))), "model's own shape"),
+        (lambda m: m.posterior(np.zeros((1, 2, 99))), "model's own shape"),
         (lambda m: pyroimpute.fit(np.ones((9, 1, 40), int)), 'kind="tokens"'),
         (lambda m: pyroimpute.fit(np.full((9, 40), 0.5), kind="tokens"), "whole numbers"),
         (lambda m: pyroimpute.fit(np.zeros((9, 28, 28, 3), np.uint8)), "channels first"),
@@ -124,3 +124,12 @@ def test_bad_input_names_its_cause(sensors, call, message):
 def test_a_file_that_is_not_an_array(run):
     Path("x.npy").write_text("1,2,3")
     assert "as a .npy array" in run("train", "--data", "x.npy", fails=True)
+
+
+def test_quantiles_of_a_long_recording(sensors):
+    wave = 500 * np.sin(np.arange(70) / 2)
+    truth, gaps = np.stack([1e6 + wave, -wave]).astype(np.int32), np.arange(70) % 25 > 21
+    low, high = sensors.quantiles(truth, [0.05, 0.95], gaps, draws=39)
+    assert (low.dtype, low.shape) == (truth.dtype, truth.shape)
+    assert (low == truth)[:, ~gaps].all()
+    assert ((low < truth) & (truth < high))[:, gaps].mean() > 0.7

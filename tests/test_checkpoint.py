@@ -69,7 +69,7 @@ def test_a_failed_write_leaves_the_earlier_file(mnist, saved, monkeypatch):
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "truncated"),
         (lambda path: torch.save({"weight": torch.ones(1)}, path), "not a pyroimpute model"),
         (lambda path: save_file({"weight": torch.ones(1)}, path), "not a pyroimpute model"),
-        (lambda path: rewrite(path, format_version="2"), "Upgrade pyroimpute"),
+        (lambda path: rewrite(path, format_version="3"), "Upgrade pyroimpute"),
         (lambda path: rewrite(path, settings="{}"), "damaged"),
     ],
 )

@@ -65,3 +65,8 @@ def test_partitions(examples):
     same = filled[:400].to_numpy() == filled[400:].to_numpy()  # the partitions have equal rows
     assert np.array_equal(same, holed[:400].notna())
     assert filled.notna().all(axis=None)
+
+
+def test_table_prior(example):
+    results = example("table_prior.py", "100")
+    assert results["after"] < 0.6 * results["before"]

@@ -164,14 +164,13 @@ def test_windows_fill_each_hole_once_and_see_what_came_before(grid, share):
     holes[(..., *[0] * len(grid))] = False
     values[holes] = torch.nan
 
-    def fill(windows, unseen, isolated):
-        assert not windows[~unseen].isnan().any()
-        greatest = windows.masked_fill(unseen, 0).flatten(1).amax(1)
-        return greatest.view(-1, *[1] * (1 + len(grid))).expand(windows.shape)
+    def fill(windows, items, isolated):
+        assert not windows.values[windows.seen].isnan().any()
+        greatest = windows.values.where(windows.seen, 0).flatten(1).amax(1)
+        return greatest.view(-1, *[1] * (1 + len(grid))).expand(windows.values.shape)
 
-    fill_in_windows(values, holes, window, fill)
-    assert not values.isnan().any()
-    assert values.mean() > 0.99 or share == 0.6
+    fill_in_windows(values, holes, holes, window, fill)
+    assert (values == 1).all()
 
 
 def test_tiles_cover_an_item_once():

@@ -298,7 +298,7 @@ def first_price(new):
         (lambda text: HEADER, (), "no rows"),
         (lambda text: text.replace("size", "price"), (), "More than one column"),
         (lambda text: text.replace("size", ".imp"), ("--draws", 2), "adds '.imp'"),
-        (lambda text: ",".join(f"c{k}" for k in range(600)), (), "over the limit of 500"),
+        (lambda text: ",".join(f"c{k}" for k in range(6000)), (), "over the limit of 5,000"),
         (str, ("--out", "in.csv"), "is an input"),
         (str, ("--out", "out.xlsx"), "End it in"),
         (str, ("--model", "mnist"), "not a table"),

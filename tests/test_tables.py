@@ -137,7 +137,7 @@ def test_draw_k_of_every_row_comes_from_one_member():
     x = np.random.default_rng(0).normal(size=(50, 2))
     imputer = quick(x)
     for member, shift in zip(imputer.members, (-2, 2), strict=True):
-        member.decoder.heads[0].bias.view(2, -1)[:, :2] = torch.tensor([shift, -3])
+        member.decoder.columns[0].head.bias.view(2, -1)[:, :2] = torch.tensor([shift, -3])
     signs = np.sign(imputer.impute(np.full((9000, 2), np.nan), draws=4, seed=0))
     assert sorted(signs.mean((1, 2)).round(1)) == [-1, -1, 1, 1]
 
@@ -289,7 +289,10 @@ def test_the_distributions_work_in_a_pyro_model(table_model, holed, survey):
         assert list(frame[name][seen[name]]) == list(survey[name][:8][seen[name]])
     guess = table_model.best_guess(holed[:8])
     assert list(table_model.to_frame(predictive.mean).price) == list(guess.price)
-    assert table_model.posterior(holed[:8], member=4).rsample().shape == (8, 2)
+    assert table_model.posterior(holed[:8], member=4).rsample().shape == (
+        8,
+        table_model.model.full_settings.latent_dim,
+    )
 
 
 def test_evaluate_beats_the_mean(table_model, survey):
@@ -320,7 +323,7 @@ def test_evaluate_beats_the_mean(table_model, survey):
         (lambda m, t: quick(t, ignore="agee"), "ignore names 'agee'"),
         (lambda m, t: quick(t, numeric="region"), "not a number"),
         (lambda m, t: quick(t, bounds={"region": (0, 1)}), "cannot have bounds"),
-        (lambda m, t: quick(np.zeros((5, 501))), "over the limit of 500"),
+        (lambda m, t: quick(np.zeros((5, 5001))), "over the limit of 5,000"),
         (
             lambda m, t: quick(pd.DataFrame({"a": [f"L{k // 3}" for k in range(3300)]})),
             "limit of 1,000",
@@ -331,3 +334,29 @@ def test_evaluate_beats_the_mean(table_model, survey):
 def test_bad_input_names_its_cause(table_model, survey, call, message):
     with pytest.raises(InputError, match=message):
         call(table_model, survey)
+
+
+@pytest.mark.parametrize("options", [{"preset": "paper"}, {"flow": "none"}, {"latent_dim": 40}])
+def test_other_models_of_a_table_draw_what_they_can_score(holed, options):
+    imputer = quick(holed, **options)
+    assert np.isfinite(imputer.log_prob(imputer.impute(holed[:30], seed=0), particles=4)).all()
+
+
+def test_quantiles_are_legal_values_and_likeliest_labels(table_model, holed):
+    rows = holed[:80]
+    low, high = table_model.quantiles(rows, [0.1, 0.9])
+    assert low.dtypes.equals(rows.dtypes)
+    pd.testing.assert_frame_equal(high.mask(rows.isna()), rows)
+    assert (low.price < high.price)[rows.price.isna()].all()
+    assert low.region.equals(table_model.best_guess(rows).region)
+    assert table_model.quantiles(rows, 0.9).equals(high)
+    with pytest.raises(InputError, match="between 0 and 1"):
+        table_model.quantiles(rows, [5, 95])
+
+
+def test_evaluate_counts_rows_that_cannot_occur(table_model, survey):
+    rows = survey[:40].assign(region=["moon", *survey.region[1:40]])
+    with pytest.warns(UserWarning, match="never saw"):
+        scores = pyroimpute.evaluate(table_model, rows, "region", particles=5)
+    assert scores["impossible"] == 1
+    assert 0 < scores["model"]["nll"] < 1.5

@@ -206,16 +206,15 @@ def test_the_learning_rate_fits_the_budget():
 
 
 def test_stopping_keeps_the_last_good_weights_and_shortens_an_idle_run():
-    rule = Stopping(tolerance=0.1, patience=2, least_gain=0.5)
+    rule = Stopping(tolerance=0.1, patience=2)
     assert rule.keeps([3, 2, 2.05]) and not rule.keeps([3, 2, 2.2])
     assert rule.stops([3, 2, 2.2, 2.3]) and not rule.stops([3, 2, 2.3, 2.05, 2.3])
-    assert rule.share_to_spend([3, 2.9, 2.8, 1]) < rule.share_to_spend([3, 2, 2]) == 1
 
 
 def test_the_optimiser_solves_an_ill_conditioned_regression():
     inputs = torch.randn(200, 8) * torch.logspace(-1.5, 1, 8) @ torch.linalg.qr(torch.randn(8, 8)).Q
     answer, weight = torch.randn(8, 3) / 3, torch.nn.Parameter(torch.zeros(8, 3))
-    optimiser = Soap([weight])
+    optimiser = Soap(torch.nn.ParameterList([weight]))
     for step in range(1, 301):
         optimiser.step, optimiser.rate = step, 0.05 * rate_factor(step, step / 300)
         (inputs @ (weight - answer)).square().sum().backward()

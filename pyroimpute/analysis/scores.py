@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyroimpute import inference
 from pyroimpute.errors import InputError
 from pyroimpute.imputers.base import Imputer
 from pyroimpute.randomness import private_generator
@@ -47,30 +46,28 @@ def evaluate(
     mean of the draws over hidden numbers, with white or a column's standard deviation as 1.
     `label_error` is the share of hidden labels whose commonest draw is wrong. `energy` and `nll`,
     the bound on -log p(hidden | seen) in nats, are means over the items that have a hole.
+    `impossible` counts those that hide a value that the model cannot draw, and `nll` leaves out.
     """
     if whole_number("draws", draws) < 2:
         raise InputError("The energy score needs at least two draws.")
     particles, members = whole_number("particles", particles), imputer.samplers(candidates)
-    events, units = imputer.in_units(truth, None, in_pieces=True)
+    events, holes, sampler = imputer.scored_events(truth, missing, members, tiled=True)
     if missing is None and len(events):
-        holes = units.usual_holes(events, private_generator(seed, 0))
-    else:
-        holes = imputer.in_units(truth, missing, in_pieces=True)[0].isnan()
+        holes = sampler.usual_holes(events, private_generator(seed, 0))
     if not (hidden := holes & ~events.isnan()).any():
         raise InputError("No known value is hidden, so there is nothing to score.")
-    spreads = units.spreads(events).expand(events.shape[1:]).flatten()
+    spreads = sampler.spreads(events).expand(events.shape[1:]).flatten()
     labels, baseline = spreads == 0, _usual_values(events.flatten(1), spreads == 0)
-    events, hidden = (each[hidden.flatten(1).any(1)] for each in (events, hidden))
+    holed, lot = hidden.flatten(1).any(1), max(ITEMS_AT_ONCE, sampler.items_together)
+    if sampler.items_together == 1:  # otherwise whole items inform the rest
+        events, hidden = events[holed], hidden[holed]
     generator = private_generator(seed, 1, device=imputer.device)
     totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for some, scored in zip(events.split(ITEMS_AT_ONCE), hidden.split(ITEMS_AT_ONCE), strict=True):
-        batch, holed = (
-            units.hiding(some, scored).to(imputer.device),
-            some.masked_fill(scored, torch.nan),
-        )
-        drawn = inference.draw(members, batch, draws, generator).cpu()
+    impossible = 0
+    for some, scored in zip(events.split(lot), hidden.split(lot), strict=True):
+        drawn = sampler.draw(some, scored, draws, generator)
         fills = {
-            "model": torch.stack([units.completed(holed, each) for each in drawn]).flatten(2),
+            "model": drawn.flatten(2),
             "mean_fill": baseline.expand(1, len(some), -1),
         }
         for name, fill in fills.items():
@@ -86,19 +83,22 @@ def evaluate(
             }
             for score, total in sums.items():
                 totals[name][score] += float(total)
-        bounds = inference.log_likelihood(members, batch, particles, generator)
-        totals["model"]["nll"] -= float((bounds + units.log_slopes(some, batch.hidden)).sum())
-    by_cell = hidden.flatten(1).sum(0)
+        bounds = sampler.log_prob(some, scored, particles, generator)
+        totals["model"]["nll"] -= float(bounds[bounds.isfinite()].sum())
+        impossible += int(bounds.isneginf().sum())
+    items, by_cell = int(holed.sum()), hidden.flatten(1).sum(0)
     counts = {"rmse": int(by_cell[~labels].sum()), "label_error": int(by_cell[labels].sum())}
+    counts["nll"] = items - impossible
     scores = {
         name: {
             score: (total / count) ** (0.5 if score == "rmse" else 1)
             for score, total in sums.items()
-            if (count := counts.get(score, len(events)))
+            if (count := counts.get(score, items))
         }
         for name, sums in totals.items()
     }
-    return {"items": len(events), "hidden_share": float(hidden.float().mean()), **scores}
+    share = float(hidden.sum() / (items * len(by_cell)))
+    return {"items": items, "hidden_share": share, "impossible": impossible, **scores}
 
 
 def _usual_values(events: Tensor, labels: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyroimpute import fitting, inference
-from pyroimpute.batch import Batch
+from pyroimpute import fitting
 from pyroimpute.courses.table import TableCourse
 from pyroimpute.imputers.table import TableImputer
+from pyroimpute.kinds.table.sampler import TableSampler
 from pyroimpute.randomness import private_generator
 from pyroimpute.recipe import PartialSettings
 from pyroimpute.schema.columns import Column, TextStyle
@@ -19,7 +19,7 @@ from pyroimpute.training.budget import Budget
 
 LEVELS = (0.5, 0.8, 0.95)
 MOST_ROWS = 5000
-HIDDEN_SHARE, INTERVAL_DRAWS = 0.1, 99
+HIDDEN_SHARE, INTERVAL_DRAWS, LOTS = 0.1, 100, 10
 
 
 @dataclass(frozen=True)
@@ -52,43 +52,40 @@ def table_checks(
     `imputer` may have learnt those very cells, and would then look better than it is.
     """
     schema, random = imputer.schema, np.random.default_rng(seed)
-    rows = Rows(schema, table, None, text)
-    shown = torch.from_numpy(np.sort(random.permutation(len(rows.batch))[:MOST_ROWS]))
-    observed, generator = (
-        rows.numbers[:, shown.numpy()],
-        private_generator(seed, device=imputer.device),
-    )
-    values = inference.draw(
-        imputer.samplers(), rows.batch[shown].to(imputer.device), draws, generator
-    )
-    drawn = np.array([schema.decode(observed, each, False) for each in values.cpu().numpy()])
+    events = Rows(schema, table, None, text).events
+    shown = torch.from_numpy(np.sort(random.permutation(len(events))[:MOST_ROWS]))
+    observed, generator = events[shown], private_generator(seed, device=imputer.device)
+    sampler = TableSampler(imputer.samplers(), schema)
+    drawn = sampler.draw(observed, observed.isnan(), draws, generator)
 
-    holes = torch.zeros_like(rows.batch.seen)
-    holes[shown] = torch.from_numpy(random.random(holes[shown].shape) < HIDDEN_SHARE)
-    blind, batch = _refitted(imputer, rows.batch, holes, seed), rows.batch.hide(holes)
-    batch = batch[batch.hidden.any(1)]
-    rivals = inference.draw(
-        blind.samplers(), batch.to(blind.device), INTERVAL_DRAWS, generator
-    ).cpu()
+    # A copy is hidden with its source, which it would give away.
+    chosen = torch.from_numpy(random.random((len(shown), len(schema.modelled))) < HIDDEN_SHARE)
+    places = [origin or 0 for origin in schema.origins]
+    hidden = chosen[:, places] & ~observed.isnan()
+    blinded = events.index_copy(0, shown, observed.masked_fill(hidden, torch.nan))
+    sampler = TableSampler(_refitted(imputer, blinded, seed).samplers(), schema)
+    holed, truth = blinded[shown], observed[hidden]
+    rivals = torch.cat(
+        [
+            sampler.draw(holed, holed.isnan(), INTERVAL_DRAWS // LOTS, generator)[:, hidden]
+            for _ in range(LOTS)
+        ]
+    )
     # Ties, as among counts and labels, are broken at random, so that every type should be uniform.
-    below, equal = (
-        ((rivals - batch.values) < -1e-5).sum(0),
-        ((rivals - batch.values).abs() <= 1e-5).sum(0),
-    )
-    ranks = (below.numpy() + random.random(below.shape) * (equal.numpy() + 1)) / (
-        INTERVAL_DRAWS + 1
-    )
-    by_column = zip(schema.modelled, ranks.T, batch.hidden.numpy().T, strict=True)
-    ranked = {column.name: own[hidden] for column, own, hidden in by_column if hidden.any()}
-    return TableChecks(schema.filled, observed, drawn, ranked)
+    below, equal = (rivals < truth).sum(0).numpy(), (rivals == truth).sum(0).numpy()
+    ranks = (below + random.random(len(truth)) * (equal + 1)) / (INTERVAL_DRAWS + 1)
+    owners = hidden.nonzero()[:, 1].numpy()
+    ranked = {
+        column.name: ranks[owners == place]
+        for place, column in enumerate(schema.filled)
+        if column.role == "modelled" and place in owners
+    }
+    return TableChecks(schema.filled, observed.numpy().T, drawn.mT.numpy(), ranked)
 
 
-def _refitted(imputer: TableImputer, rows: Batch, holes: Tensor, seed: int) -> TableImputer:
+def _refitted(imputer: TableImputer, events: Tensor, seed: int) -> TableImputer:
     model = imputer.model
-    seen = rows.seen & ~holes
-    course = TableCourse(
-        imputer.schema, Batch(rows.values * seen, seen, rows.hidden), model.history[0].size
-    )
+    course = TableCourse(imputer.schema, events, model.history[0].size)
     run, two = (
         fitting.Run(Budget(), seed, imputer.device, None),
         cast(PartialSettings, model.partial_settings),

@@ -14,8 +14,11 @@ from pyroimpute.batch import Batch
 from pyroimpute.blueprints import GridBlueprint, GridSchema
 from pyroimpute.courses.base import Lesson, Setting
 from pyroimpute.courses.gathering import Gathered
+from pyroimpute.kinds.grid.calibration import calibration
+from pyroimpute.member import Member
 from pyroimpute.model import Model
 from pyroimpute.networks.interpolation import interpolated
+from pyroimpute.networks.values import RealDecoder
 from pyroimpute.recipe import RECIPES, Recipe, grid_recipe
 from pyroimpute.schema.grids import coded
 from pyroimpute.schema.images import ImageSchema
@@ -115,4 +118,9 @@ class GridCourse:
         source = ShuffledItems(
             self.items, batch_size, seed, None if name == "full" else holes, self.split
         )
-        yield getattr(model, name)[member], source
+        stage = getattr(model, name)[member]
+        yield stage, source
+        if name == "partial" and isinstance(stage.decoder, RealDecoder):
+            sampler = Member(stage.eval(), rounds=self.recipe.partial.rounds)
+            batches = source.validation(stage.decoder.correlation.device)
+            stage.decoder.factors, stage.decoder.correlation = calibration(sampler, batches)

@@ -4,7 +4,6 @@ Each member learns from the rows under random weights of its own. The members th
 much as fits to fresh data would, which is what pooled intervals need.
 """
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,23 +17,23 @@ from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
 from pyroimpute.batch import Batch
-from pyroimpute.blueprints import Schema, TableBlueprint
+from pyroimpute.blueprints import Schema
 from pyroimpute.courses.base import Lesson, Setting
 from pyroimpute.files.tables import TableFile, open_table
 from pyroimpute.holes import row_holes
+from pyroimpute.kinds.table.donor_fit import weigh_donors
+from pyroimpute.kinds.table.likelihood import RowLikelihood
+from pyroimpute.kinds.table.sampler import modelled
+from pyroimpute.kinds.table.stand_ins import RowSource, redrawn
+from pyroimpute.kinds.table.start import Start
 from pyroimpute.model import Model
-from pyroimpute.networks.guess import GaussianGuess
-from pyroimpute.networks.table import PartialTableEncoder, TableDecoder
-from pyroimpute.randomness import private_generator
 from pyroimpute.recipe import LARGE_TABLE, sampled_rows, table_recipe
 from pyroimpute.schema.overrides import Overrides
 from pyroimpute.schema.rows import Rows, as_frame, as_mask
 from pyroimpute.schema.tables import TableSchema, names_of
 from pyroimpute.stages import FullStage, PartialStage
-from pyroimpute.training.source import ShuffledItems, resampled
+from pyroimpute.training.source import ShuffledItems, resampled, split_items
 from pyroimpute.training.stacking import stacked
-
-ROWS_AT_ONCE = 4096
 
 
 def table_course(
@@ -57,19 +56,25 @@ def table_course(
     if (chosen := sampled_rows(*frame.shape)) < len(frame):
         frame = frame.sample(chosen, random_state=0)
     known = known or TableSchema.describing(frame, overrides, text)
-    return TableCourse(known, Rows(known, frame, None, text).batch, size, notes)
+    return TableCourse(known, Rows(known, frame, None, text).events, size, notes)
 
 
 class TableCourse:
+    """`events` is (rows, the schema's filled columns), with NaN in the holes."""
+
     def __init__(
-        self, schema: TableSchema, rows: Batch, size: str | None, notes: Sequence[str] = ()
+        self, schema: TableSchema, events: Tensor, size: str | None, notes: Sequence[str] = ()
     ) -> None:
         self.notes = [*schema.summary_lines(), *schema.doubts(), *notes]
+        likelihood = RowLikelihood(schema, 2, ())
+        values = modelled(schema, events)
+        # A value outside the user's bounds has no probability to learn from.
+        rows = Batch.with_unknown(values, ~likelihood.possible(values.nan_to_num()))
         self.schema, self.batch = schema, rows[rows.seen.any(1)]
         self.size = size or ("small" if len(self) < LARGE_TABLE else "large")
-        self.recipe = table_recipe(self.size, *self.batch.values.shape)
-        self.holes = partial(row_holes, 1 - self.batch.seen.float().mean(0))
-        self._whole: Batch | None = None
+        self.start = Start(schema, likelihood, self.batch)
+        self.recipe = table_recipe(self.size, self.start.survey())
+        self.holes = row_holes(~self.batch.seen)
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -89,48 +94,56 @@ class TableCourse:
 
     @contextmanager
     def _stage_one(self, model: Model, seed: int) -> Iterator[Setting]:
-        source = ShuffledItems(self.whole(model), self.recipe.paces["full"].batch_size, seed)
-        yield cast(FullStage, model.full[0]), source
+        stage = cast(FullStage, model.full[0])
+        values = self.start.stage_one(stage)
+        items = replace(self.batch, values=values)
+        yield stage, ShuffledItems(items, self.recipe.paces["full"].batch_size, seed)
 
     @contextmanager
     def _apart(self, model: Model, seed: int) -> Iterator[Setting]:
         batch_size = self.recipe.paces["partial"].batch_size
         split = resampled(len(self), model.members, batch_size, seed)
         with stacked(cast(list[PartialStage], model.partial)) as stack:
-            self._start(stack, split[0], seed)
-            yield stack, ShuffledItems(self.whole(model), batch_size, seed, self.holes, split)
+            values = self.start.stage_two(stack, split[0], seed)
+            yield (
+                stack,
+                (
+                    source := RowSource(
+                        stack, self.batch, values, batch_size, seed, self.holes, split
+                    )
+                ),
+            )
+            weigh_donors(stack, source)
 
     @contextmanager
     def _first_member(self, model: Model, seed: int) -> Iterator[Setting]:
-        batch_size, first = self.recipe.paces["partial"].batch_size, model.partial[0]
-        source = ShuffledItems(self.whole(model), batch_size, seed, self.holes)
-        self._start(cast(PartialStage, first), source.training, seed)
-        yield cast(PartialStage, first), source
+        batch_size, first = (
+            self.recipe.paces["partial"].batch_size,
+            cast(PartialStage, model.partial[0]),
+        )
+        training, held_out = split_items(len(self))
+        split = training[None], held_out[None]
+        values = self.start.stage_two(first, split[0], seed)
+        yield (
+            first,
+            (source := RowSource(first, self.batch, values, batch_size, seed, self.holes, split)),
+        )
+        weigh_donors(first, source)
 
     @contextmanager
     def _fine_tunes(self, model: Model, seed: int) -> Iterator[Setting]:
-        batch_size = self.recipe.paces["members"].batch_size
+        pace, first = self.recipe.paces["members"], cast(PartialStage, model.partial[0])
         for member in model.partial[1:]:
-            member.load_state_dict(model.partial[0].state_dict())
-        split = resampled(len(self), model.members, batch_size, seed)
-        split = split[0], split[1][:, :batch_size]
+            member.load_state_dict(first.state_dict())
+        training, held_out = resampled(len(self), model.members, pace.batch_size, seed)
+        split = training[:, : pace.steps * pace.batch_size], held_out[:, : pace.batch_size]
+        items = self.batch.to(next(first.parameters()).device)
+        used = torch.cat(split, 1).unique().to(items.values.device)
+        values = items.values.index_copy(0, used, redrawn(first, items[used], 1, seed))
         with stacked(cast(list[PartialStage], model.partial)) as stack:
-            yield stack, ShuffledItems(self.whole(model), batch_size, seed, self.holes, split)
-
-    def _start(self, stage: PartialStage, samples: Tensor, seed: int) -> None:
-        encoder = cast(PartialTableEncoder, stage.encoder)
-        encoder.features.fit_guess(encoder.guess, self.batch, samples, private_generator(seed, 1))
-        cast(TableDecoder, stage.decoder).start_narrow(encoder.guess, encoder.features.numbers)
-
-    def whole(self, model: Model) -> Batch:
-        """Stage one encodes whole rows, so the holes get stand-ins, which no loss scores."""
-        if self._whole is None:
-            features = copy.deepcopy(cast(TableBlueprint, model.blueprint).features).cpu()
-            guess, generator = GaussianGuess(features.guessed).float(), private_generator(0)
-            order = torch.randperm(len(self), generator=generator)
-            features.fit_guess(guess, self.batch, order[None], generator)
-            values = [
-                features.filled(guess, some, generator) for some in self.batch.split(ROWS_AT_ONCE)
-            ]
-            self._whole = Batch(torch.cat(values), self.batch.seen, self.batch.hidden)
-        return self._whole
+            yield (
+                stack,
+                ShuffledItems(
+                    replace(items, values=values), pace.batch_size, seed, self.holes, split
+                ),
+            )

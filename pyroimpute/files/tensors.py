@@ -11,7 +11,7 @@ from torch import Tensor
 from pyroimpute.errors import ModelFileError
 from pyroimpute.files.writing import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_tensors(path: Path, form: str, tensors: dict[str, Tensor], settings: Any) -> None:
@@ -24,8 +24,8 @@ def write_tensors(path: Path, form: str, tensors: dict[str, Tensor], settings: A
     write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
-def read_tensors(path: Path, form: str) -> tuple[dict[str, Tensor], Any]:
-    """The tensors and settings that `write_tensors` put in a file of this form."""
+def read_tensors(path: Path, form: str) -> tuple[dict[str, Tensor], Any, int]:
+    """The tensors and settings that `write_tensors` put in a file of this form, and its version."""
     if not path.is_file():
         raise ModelFileError(f"There is no {form} file {path}.")
     try:
@@ -40,7 +40,7 @@ def read_tensors(path: Path, form: str) -> tuple[dict[str, Tensor], Any]:
                 )
             # Copies, so that nothing depends on the file once it is read.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            return tensors, json.loads(metadata["settings"])
+            return tensors, json.loads(metadata["settings"]), int(metadata["format_version"])
     except ModelFileError:
         raise
     except (SafetensorError, KeyError, ValueError) as error:

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +16,13 @@ from pyroimpute.files.tables import TableFile
 from pyroimpute.files.tables.base import Part
 from pyroimpute.files.tables.writers import table_writer
 from pyroimpute.imputers.table import TableImputer
-from pyroimpute.randomness import some_seed
+from pyroimpute.randomness import part_seed, some_seed
 from pyroimpute.schema.overrides import some_of
 from pyroimpute.schema.rows import Rows, notices
 
 LONG_COLUMNS = (".imp", ".id")
 INDICATOR = "imputed_{}"  # a prefix, so that no name becomes a spreadsheet formula
+LIMITS, PROBABILITY = ("{}_lower", "{}_upper"), "{}_probability"
 MOST_STRANGERS = 1000
 
 
@@ -29,10 +32,13 @@ class Layout:
     best_guess: bool = False
     with_original: bool = False
     indicators: bool = False
+    interval: float | None = None  # the probability that each filled number's interval holds
 
     def check(self, names: list[str]) -> None:
         added = [*LONG_COLUMNS] if self.draws else []
         added += map(INDICATOR.format, names) if self.indicators else ()
+        if self.interval:
+            added += (form.format(name) for name in names for form in (*LIMITS, PROBABILITY))
         if taken := [name for name in added if name in names]:
             raise InputError(f"The output adds {some_of(taken)}, which the table has. Rename it.")
 
@@ -66,11 +72,12 @@ class TableFiller:
             for number in range(0 if layout.with_original else 1, (layout.draws or 1) + 1):
                 for index, (part, rows) in enumerate(self._parts()):
                     frame = self._filled(rows, number, seed, index)
+                    added = self._intervals(rows, frame, part_seed(seed, index), typed)
                     if self.table.text and typed:
                         frame = self._typed(frame)
                     elif self.table.text:
                         frame = self._spelt(frame, part, rows, number)
-                    write(self._laid_out(frame, rows, number))
+                    write(self._laid_out(frame, added, rows, number))
                     if number == 1:
                         self._tally(rows)
                     advance(len(frame))
@@ -109,8 +116,45 @@ class TableFiller:
                 frame.isetitem(place, cells.numbers)
         return frame
 
-    def _laid_out(self, frame: pd.DataFrame, rows: Rows, number: int) -> pd.DataFrame:
-        parts = [frame]
+    def _intervals(
+        self, rows: Rows, filled: pd.DataFrame, seed: Any, typed: bool
+    ) -> list[pd.Series]:
+        """An observed number is its own interval, and an observed label has probability 1."""
+        if not (level := self.layout.interval):
+            return []
+        limits = self.imputer.quantiles(rows, [(1 - level) / 2, (1 + level) / 2], seed=seed)
+        limits = [self._typed(each) if typed and self.table.text else each for each in limits]
+        events = Rows(self.imputer.schema, filled, None, self.table.text).events
+        chances = self.imputer.label_probabilities(rows, events).round(4)
+        decimal, added = (self.table.text and self.table.text.decimal) or ".", []
+        for place, cells, own in sorted(zip(rows.places, rows.cells, chances.T, strict=True)):
+            name = filled.columns[place]
+            if name not in self._holed_columns:
+                continue
+            if cells.column.levels:
+                spelt = [f"{each:g}".replace(".", decimal) for each in own]
+                added.append(
+                    pd.Series(own if typed else spelt, filled.index, name=PROBABILITY.format(name))
+                )
+            else:
+                pairs = zip(LIMITS, limits, strict=True)
+                added += [each.iloc[:, place].rename(form.format(name)) for form, each in pairs]
+        return added
+
+    @cached_property
+    def _holed_columns(self) -> set[str]:
+        """Those with a hole to fill anywhere in the file."""
+        return {
+            rows.frame.columns[place]
+            for _, rows in self._parts()
+            for place, cells in zip(rows.places, rows.cells, strict=True)
+            if cells.holes.any()
+        }
+
+    def _laid_out(
+        self, frame: pd.DataFrame, added: list[pd.Series], rows: Rows, number: int
+    ) -> pd.DataFrame:
+        parts = [frame, *added]
         if self.layout.draws:
             labels = dict(zip(LONG_COLUMNS, (number, frame.index), strict=True))
             parts.insert(0, pd.DataFrame(labels, frame.index))

@@ -1,9 +1,10 @@
 """The missing data that stage two trains on: a mixture of patterns for each kind of data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Generator, Tensor
+from torch.nn import functional as F
 
 from pyroimpute.holes import patterns as p
 from pyroimpute.holes.patterns import uniform
@@ -27,6 +28,8 @@ BY_AXES: dict[int, Mixture] = {
     3: (*_ANY_WINDOW, (p.frames, 0.55, 0.0), (p.gaps, 0.2, 0.0), (p.tubes, 0.1, 0.0)),
 }
 TOKENS: Mixture = (*_ANY_WINDOW, (p.specks, 0.55, 0.0), (p.short_gaps, 0.3, 0.0))
+LEAST_ROW_HOLES = 0.25
+LEFT_FOR_LATER: Mixture = ((p.halves, 0.3, 0.5), (p.everything, 0.7, 1.0))
 
 
 def mixed_holes(
@@ -55,12 +58,30 @@ def in_some_channels(holes: Tensor, channels: int, generator: Generator) -> Tens
     return torch.where(way < 0.15, chosen, holes & (chosen | (way > 0.4)))
 
 
-def row_holes(missing_shares: Tensor, count: int, generator: Generator) -> Tensor:
-    """(count, columns), True where missing. Columns with more real holes get more practice.
+def row_holes(missing: Tensor) -> Callable[[int, Generator], Tensor]:
+    """For a table with these holes of its own, a source of holes (count, columns) to train on.
 
-    Most rows lose a few cells. A few lose any share, so that the model can fill any row.
+    Half the rows get another row's, so that the model practises what it will meet. Most others lose
+    a few cells. A few lose any share, or all, so that the model can fill and score any row.
     """
-    weights = (missing_shares + missing_shares.mean() / 4 + 0.01).to(generator.device)
-    rate, heavy = uniform(generator, 2, count, 1)
-    usual = ((0.03 + 0.34 * rate) * weights / weights.mean()).clamp(max=0.75)
-    return uniform(generator, count, len(weights)) < usual.where(heavy > 0.04, 1.2 * rate)
+    shares, patterns = missing.float().mean(0), missing[missing.any(1)]
+    weights = shares.sqrt() + 0.1
+
+    def holes(count: int, generator: Generator) -> Tensor:
+        own = weights.to(generator.device)
+        rate, way, choice = uniform(generator, 3, count, 1)
+        usual = ((0.08 + 0.34 * rate) * own / own.mean()).clamp(max=0.75)
+        hidden = uniform(generator, count, len(own)) < usual.where(way > 0.1, 1.5 * rate)
+        if len(patterns):
+            copied = patterns[(choice[:, 0] * len(patterns)).long().to(patterns.device)]
+            copied = copied.to(hidden.device)
+            # Where holes are few, a column would get too little practice from those alone.
+            lacking = (LEAST_ROW_HOLES - copied.float().mean(1, keepdim=True)) * own / own.mean()
+            hidden = hidden.where(
+                way < 0.5, copied | (uniform(generator, count, len(own)) < lacking)
+            )
+        # A row with nothing hidden would teach nothing.
+        one = torch.multinomial(own, count, replacement=True, generator=generator)
+        return hidden | (F.one_hot(one, len(own)).bool() & ~hidden.any(1, keepdim=True))
+
+    return holes

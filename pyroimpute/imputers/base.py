@@ -1,23 +1,27 @@
 """What an imputer does for every kind of data."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 from pyro.distributions import TransformedDistribution
 from torch import Generator, Tensor
 
-from pyroimpute import inference
 from pyroimpute.batch import Batch
 from pyroimpute.checkpoint import save_model
 from pyroimpute.errors import InputError
 from pyroimpute.member import Member
 from pyroimpute.model import Model
-from pyroimpute.predictive import Predictive, Units
+from pyroimpute.predictive import Predictive
 from pyroimpute.randomness import part_seed, private_generator, some_seed
 from pyroimpute.recipe import MAX_CANDIDATES, PartialSettings, whole_number
+from pyroimpute.sampler import Sampler
 from pyroimpute.stages import CriticStage, PartialStage
+
+MAX_QUANTILE_DRAWS = 9999
 
 
 class Imputer:
@@ -85,53 +89,92 @@ class Imputer:
         """Means and most likely labels, like `x`: least error, but less varied than real data."""
         return self._best_guess(x, missing, self.samplers(candidates))
 
+    @torch.no_grad()
+    def quantiles(
+        self,
+        x: Any,
+        levels: float | Sequence[float],
+        missing: Any = None,
+        *,
+        draws: int = 199,
+        seed: int = 0,
+        candidates: int | None = None,
+    ) -> Any:
+        """For each level a result like `x`, laid out as `impute` lays out draws.
+
+        Each hole holds that quantile of its own `draws`. A label's holds the likeliest label.
+        """
+        listed: list[Any] = np.ravel(levels).tolist()
+        if not listed or not all(isinstance(each, float) and 0 < each < 1 for each in listed):
+            raise InputError(f"The levels must be numbers between 0 and 1, not {levels!r}.")
+        # An extreme level needs enough draws for one of them to lie there.
+        rarest = min(min(each, 1 - each) for each in listed)
+        count = max(whole_number("draws", draws), min(MAX_QUANTILE_DRAWS, round(1 / rarest) - 1))
+        members, generator = self.samplers(candidates), self._generator(seed)
+        results = self._quantiles(x, missing, members, listed, count, generator)
+        return results[0] if np.ndim(levels) == 0 else results
+
     def posterior(self, x: Any, missing: Any = None, *, member: int = 0) -> TransformedDistribution:
         """One member's q(z | observed part), with batch shape (n,). Exact at any point."""
-        if member not in range(len(self.members)):
-            raise InputError(f"member must be from 0 to {len(self.members) - 1}, not {member!r}.")
-        return self.members[member].encode(self.as_batch(x, missing).to(self.device)).posterior
+        stage = self._member(member).stage
+        return stage.encode(self.as_batch(x, missing).to(self.device)).posterior
+
+    def decode(self, z: Any, x: Any, missing: Any = None, *, member: int = 0) -> Predictive:
+        """The distribution over completions of `x` given latents (..., n, latent_dim).
+
+        They are that member's, as from `posterior`. Its `log_prob` is exact.
+        """
+        chosen, latents = self._member(member), torch.as_tensor(z, device=self.device).float()
+        observed, sampler = self.events(x, missing, [chosen], own_size=True)
+        shape = (len(observed), self.model.full_settings.latent_dim)
+        items = latents.shape[-2] if latents.dim() > 1 else 1
+        if latents.shape[-1:] != shape[1:] or (1 not in (items, shape[0]) and items != shape[0]):
+            raise InputError(
+                f"z must be shaped (..., {shape[0]}, {shape[1]}), not {tuple(latents.shape)}."
+            )
+        latents = latents.expand(torch.broadcast_shapes(latents.shape, shape))
+        return Predictive(sampler, observed.to(self.device), 1, latents)
 
     def predictive(
         self, x: Any, missing: Any = None, *, particles: int = 100, candidates: int | None = 1
     ) -> Predictive:
-        """A Pyro distribution over completions of `x`, in its units, with batch shape (n,).
+        """What `impute` draws from, as a Pyro distribution in the units of `x`, batch shape (n,).
 
         By default it is the flow's own. With `candidates=None` the critic chooses, as in `impute`.
         """
-        members = self.samplers(candidates, in_rounds=False)
-        observed, units = self.in_units(x, missing)
-        particles = whole_number("particles", particles)
-        return Predictive(members, observed.to(self.device), units, particles)
+        observed, sampler = self.events(x, missing, self.samplers(candidates))
+        return Predictive(sampler, observed.to(self.device), whole_number("particles", particles))
 
-    @torch.no_grad()
     def log_prob(
         self,
         truth: Any,
-        missing: Any,
+        missing: Any = None,
         particles: int = 100,
         *,
         seed: int | None = None,
         candidates: int | None = 1,
     ) -> Any:
-        """(n,): an importance-sampled lower bound on log p(missing part | the rest), in nats.
+        """(n,): log p(missing part | the rest) in nats, or without a mask that of whole items.
 
-        A NaN in `truth` is neither scored nor seen. `candidates` is as for `predictive`.
+        A NaN in `truth` is neither scored nor seen. It is `predictive`'s `log_prob`, unless a seed
+        asks for importance samples of each item's own. A tensor's result has gradients.
         """
-        (whole, units), (rest, _) = (self.in_units(truth, each, True) for each in (None, missing))
-        batch = units.hiding(whole, rest.isnan()).to(self.device)
-        particles = whole_number("particles", particles)
-        bound = inference.log_likelihood(
-            self.samplers(candidates), batch, particles, self._generator(seed)
-        ) + units.log_slopes(whole, batch.hidden)
-        bound = self._by_item(bound, truth)
-        return bound.to(truth.device) if isinstance(truth, Tensor) else bound.cpu().numpy()
+        with torch.set_grad_enabled(torch.is_grad_enabled() and isinstance(truth, Tensor)):
+            whole, holes, sampler = self.scored_events(truth, missing, self.samplers(candidates))
+            particles, generator = whole_number("particles", particles), self._generator(seed or 0)
+            total = sampler.log_prob(whole, holes, particles, generator, shared=seed is None)
+        return (
+            total.to(truth.device, whole.dtype)
+            if isinstance(truth, Tensor)
+            else total.cpu().numpy()
+        )
 
-    def samplers(self, candidates: int | None = None, in_rounds: bool = True) -> list[Member]:
+    def samplers(self, candidates: int | None = None) -> list[Member]:
         """The members as `inference` takes them. Without a critic there is nothing to choose by."""
         settings = cast(PartialSettings, self.model.partial_settings)
         candidates = settings.candidates if candidates is None else candidates
         ways = {
-            "rounds": settings.rounds if in_rounds else 1,
+            "rounds": settings.rounds,
             "mean_latents": settings.mean_latents,
         }
         if whole_number("candidates", candidates, MAX_CANDIDATES) == 1 or not self.model.critic:
@@ -143,11 +186,30 @@ class Imputer:
         """`x` as the networks see it."""
         raise NotImplementedError
 
-    def in_units(self, x: Any, missing: Any, in_pieces: bool = False) -> tuple[Tensor, Units]:
-        """`x` as `predictive`'s events, with NaN in the holes, and how to convert those.
+    def events(
+        self, x: Any, missing: Any, members: list[Member], own_size: bool = False
+    ) -> tuple[Tensor, Sampler]:
+        """`x` as `predictive`'s events, with NaN in the holes, and their distribution."""
+        raise NotImplementedError
 
-        With `in_pieces`, items that the model sees through a window become several events each.
+    def scored_events(
+        self, truth: Any, missing: Any, members: list[Member], tiled: bool = False
+    ) -> tuple[Tensor, Tensor, Sampler]:
+        """Events with their truth, the cells that `missing` marks or else all, and the sampler.
+
+        With `tiled`, items that the model sees through a window become several events each.
         """
+        raise NotImplementedError
+
+    def _quantiles(
+        self,
+        x: Any,
+        missing: Any,
+        members: list[Member],
+        levels: Sequence[float],
+        count: int,
+        generator: Generator | None,
+    ) -> Any:
         raise NotImplementedError
 
     def _draws(
@@ -163,8 +225,10 @@ class Imputer:
         """The member whose turn that draw is, and a seed for that part of it."""
         return members[(seed + draw) % len(members)], part_seed(seed, draw, part)
 
-    def _by_item(self, by_piece: Tensor, x: Any) -> Tensor:
-        return by_piece
+    def _member(self, member: int) -> Member:
+        if member not in range(len(self.members)):
+            raise InputError(f"member must be from 0 to {len(self.members) - 1}, not {member!r}.")
+        return self.samplers(1)[member]
 
     def _generator(self, seed: int | None) -> Generator | None:
         return None if seed is None else private_generator(seed, device=self.device)

@@ -1,26 +1,30 @@
 """The imputer for tables."""
 
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from pyroimpute import inference
 from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError
 from pyroimpute.imputers.base import Imputer
+from pyroimpute.kinds.table.sampler import TableSampler, modelled
 from pyroimpute.member import Member
-from pyroimpute.predictive import Units
 from pyroimpute.randomness import some_seed
-from pyroimpute.schema.rows import Rows, notices
+from pyroimpute.sampler import Sampler
+from pyroimpute.schema.rows import Rows, as_mask, notices
 from pyroimpute.schema.tables import TableSchema
 
 
 class TableImputer(Imputer):
     """Tables are DataFrames, whose columns are found by name, or 2-D arrays."""
+
+    donors = True  # set it to False to fill and score each row by itself
 
     @property
     def schema(self) -> TableSchema:
@@ -45,29 +49,67 @@ class TableImputer(Imputer):
         blank = pd.DataFrame(np.nan, pd.RangeIndex(len(numbers)), columns)
         return Rows(self.schema, blank).completed(numbers.T)
 
-    def as_batch(self, x: Any, missing: Any) -> Batch:
-        return self._read(x, missing).batch
+    @torch.no_grad()
+    def label_probabilities(self, x: Any, filled: Tensor) -> np.ndarray:
+        """For events that complete `x`: each filled label's probability, and 1 in other cells."""
+        events, sampler = self._read(x, None).events, self._sampler(self.samplers())
+        return sampler.label_probabilities(events, events.isnan(), filled).numpy()
 
-    def in_units(self, x: Any, missing: Any, in_pieces: bool = False) -> tuple[Tensor, Units]:
-        return torch.from_numpy(self._read(x, missing).numbers.T.copy()), self.schema
+    def as_batch(self, x: Any, missing: Any) -> Batch:
+        rows = modelled(self.schema, self._read(x, missing).events)
+        return Batch.to_fill(rows, rows.isnan())
+
+    def events(
+        self, x: Any, missing: Any, members: list[Member], own_size: bool = False
+    ) -> tuple[Tensor, Sampler]:
+        events = self._read(x, missing).events
+        return events, replace(self._sampler(members), rows=len(events))
+
+    def scored_events(
+        self, truth: Any, missing: Any, members: list[Member], tiled: bool = False
+    ) -> tuple[Tensor, Tensor, Sampler]:
+        rows = self._read(truth, None)
+        holes = as_mask(True if missing is None else missing, rows.frame)[:, rows.places]
+        # A label never seen is a code that does not exist.
+        known = torch.from_numpy(~np.transpose([cells.holes for cells in rows.cells]))
+        events = rows.events.masked_fill(known & rows.events.isnan(), -1)
+        if isinstance(truth, Tensor) and truth.requires_grad:
+            given = truth.cpu().double()[:, rows.places].where(known, 0)
+            events = events + (given - given.detach())
+        return events, torch.from_numpy(holes), self._sampler(members)
 
     def _draws(
         self, x: Any, missing: Any, members: list[Member], count: int, seed: int | None
     ) -> Any:
         rows, seed = self._read(x, missing, filling=True), some_seed(seed)
-        holed, tables = rows.holed.to(self.device), []
+        holes, tables = rows.events.isnan(), []
         for draw in range(count):
             member, own_seed = self._turn(members, seed, draw, 0)
-            tables.append(
-                rows.filled(inference.draw([member], holed, 1, self._generator(own_seed))[0])
-            )
-        if isinstance(tables[0], np.ndarray):
-            return np.array(tables, str if tables[0].dtype.kind == "U" else tables[0].dtype)
-        return torch.stack(tables) if isinstance(tables[0], Tensor) else tables
+            sampler = self._sampler([member])
+            drawn = sampler.draw(rows.events, holes, 1, self._generator(own_seed))
+            tables.append(rows.completed(drawn[0].numpy().T))
+        return _together(tables)
 
     def _best_guess(self, x: Any, missing: Any, members: list[Member]) -> Any:
         rows = self._read(x, missing, filling=True)
-        return rows.filled(inference.mean(members, rows.holed.to(self.device)), means=True)
+        means = self._sampler(members).mean(rows.events, rows.events.isnan())
+        return rows.completed(means.numpy().T)
+
+    def _quantiles(
+        self,
+        x: Any,
+        missing: Any,
+        members: list[Member],
+        levels: Sequence[float],
+        count: int,
+        generator: Generator | None,
+    ) -> Any:
+        rows, sampler = self._read(x, missing, filling=True), self._sampler(members)
+        found = sampler.quantiles(rows.events, rows.events.isnan(), levels, count, generator)
+        return _together([rows.completed(each.numpy().T) for each in found])
+
+    def _sampler(self, members: list[Member]) -> TableSampler:
+        return TableSampler(members, self.schema, self.donors)
 
     def _read(self, x: Any, missing: Any, filling: bool = False) -> Rows:
         if isinstance(x, Rows):  # from a file, whose reader gives its own notices
@@ -76,3 +118,10 @@ class TableImputer(Imputer):
         for notice in notices(rows.strangers(), rows.holes_left() if filling else {}):
             warnings.warn(notice, stacklevel=5)
         return rows
+
+
+def _together(tables: list[Any]) -> Any:
+    """Arrays and tensors along a new first axis, and DataFrames in a list."""
+    if isinstance(tables[0], np.ndarray):
+        return np.array(tables, str if tables[0].dtype.kind == "U" else tables[0].dtype)
+    return torch.stack(tables) if isinstance(tables[0], Tensor) else tables

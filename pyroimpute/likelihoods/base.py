@@ -14,26 +14,28 @@ class Likelihood(nn.Module):
 
     continuous: bool  # whether `draw` is differentiable in the decoder's output
     cost = 1  # of memory for a cell, beside a pixel's
+    flow_share = 0.0  # of the importance samples for a likelihood, the rest being from stage one
+    choices = 0  # uniform random numbers that an item's `expectation` takes
 
     def distribution(self, output: Any) -> TorchDistributionMixin:
-        """One independent distribution for each cell."""
+        """The cells' distribution, by which the stages are trained."""
         raise NotImplementedError
+
+    def log_prob(self, output: Any, wanted: Tensor, values: Tensor) -> Tensor:
+        """Terms, (..., n, any axes), whose sum for each item is the log density of `draw`."""
+        return self.distribution(output).log_prob(values).where(wanted, 0)
 
     def draw(self, output: Any, wanted: Tensor, generator: Generator | None) -> Tensor:
         """A value for each cell, (..., n, *item)."""
         raise NotImplementedError
 
-    def expectation(self, output: Any, wanted: Tensor) -> Tensor:
+    def expectation(self, output: Any, wanted: Tensor, choices: Tensor) -> Tensor:
         """What a best guess averages over latents: means, and labels' probabilities."""
         return self.distribution(output).mean
 
     def best_guess(self, expectation: Tensor) -> Tensor:
         """A value for each cell, (n, *item), from that average."""
         return expectation
-
-    def in_round(self, output: Any, turn: int) -> Any:
-        """The output to draw from in that round, counted from 0."""
-        return output
 
     def turns(self, holes: Tensor, rounds: int) -> Tensor:
         """The round in which to draw each hole. Neighbours differ, so the later can agree."""

@@ -1,13 +1,9 @@
 """Random choices by unnormalised log probabilities."""
 
-import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 
-def choose(logits: Tensor, dim: int, generator: Generator | None) -> Tensor:
-    """An index along `dim`, which is kept with size 1. It takes one random number a choice."""
+def choose(logits: Tensor, dim: int, uniform: Tensor) -> Tensor:
+    """An index along `dim`, for each uniform random number. Those lack that axis."""
     rising = (logits - logits.amax(dim, keepdim=True)).exp_().cumsum_(dim)
-    total = rising.narrow(dim, -1, 1)
-    return (rising < total * (1 - torch.empty_like(total).uniform_(generator=generator))).sum(
-        dim, keepdim=True
-    )
+    return (rising < rising.narrow(dim, -1, 1) * (1 - uniform.unsqueeze(dim))).sum(dim)

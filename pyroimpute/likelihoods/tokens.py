@@ -11,7 +11,7 @@ from pyroimpute.likelihoods.choice import choose
 class Tokens(Likelihood):
     """From logits (..., n, *item, vocabulary)."""
 
-    continuous = False
+    continuous, flow_share = False, 0.5
 
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
@@ -21,9 +21,10 @@ class Tokens(Likelihood):
         return dist.Categorical(logits=output, validate_args=False)
 
     def draw(self, output: Tensor, wanted: Tensor, generator: Generator | None) -> Tensor:
-        return choose(output, -1, generator)[..., 0].to(output)
+        uniform = output.new_empty(output.shape[:-1]).uniform_(generator=generator)
+        return choose(output, -1, uniform).to(output)
 
-    def expectation(self, output: Tensor, wanted: Tensor) -> Tensor:
+    def expectation(self, output: Tensor, wanted: Tensor, choices: Tensor) -> Tensor:
         return output.softmax(-1)
 
     def best_guess(self, expectation: Tensor) -> Tensor:

@@ -3,15 +3,18 @@
 Grids are (n, *grid, channels): with channels last, convolutions on a CPU are up to twice as fast.
 """
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 MIN_SCALE = 1e-3
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
-def zeroed(layer: nn.Module) -> nn.Module:
+def zeroed(layer: Layer) -> Layer:
     """The layer with its parameters at zero, so that what it is added to starts unchanged."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
@@ -21,6 +24,24 @@ def zeroed(layer: nn.Module) -> nn.Module:
 class Residual(nn.Sequential):
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
+
+
+class ParallelLinear(nn.Module):
+    """Several linear layers side by side, each for its own items: (..., layers, k, features)."""
+
+    def __init__(self, layers: int, before: int, after: int) -> None:
+        super().__init__()
+        reach = before**-0.5
+        self.weight = nn.Parameter(torch.empty(layers, before, after).uniform_(-reach, reach))
+        self.bias = nn.Parameter(torch.empty(layers, 1, after).uniform_(-0.3, 0.3))
+
+    def forward(self, features: Tensor, layers: Tensor | slice = slice(None)) -> Tensor:
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
+        if isinstance(layers, Tensor):
+            weight, bias = weight.index_select(-3, layers), bias.index_select(-3, layers)
+        output = bias.flatten(0, -3).baddbmm(features.flatten(0, -3), weight.flatten(0, -3))
+        return output.view(*features.shape[:-1], -1)
 
 
 class Convolution(nn.Module):
@@ -96,3 +117,8 @@ class GaussianHead(nn.Linear):
 def location_and_scale(output: Tensor) -> tuple[Tensor, Tensor]:
     loc, scale = output.chunk(2, -1)
     return loc, F.softplus(scale) + MIN_SCALE
+
+
+def unconstrained_scale(scale: Tensor) -> Tensor:
+    """The output from which `location_and_scale` gives this scale."""
+    return (scale - MIN_SCALE).expm1().log()

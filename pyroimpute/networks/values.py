@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from pyroimpute.likelihoods.continuous import Moments
 from pyroimpute.networks.grid import FullGridEncoder, GridDecoder, PartialGridEncoder
 from pyroimpute.networks.interpolation import interpolated, smoothed
-from pyroimpute.recipe import GridSize
+from pyroimpute.recipe import GridSize, lattice_rounds
 
 LEAST_CONTRAST, LEAST_SCALE = 0.05, 0.003  # of the data's spread
 TOKEN_FEATURES = 48
@@ -61,11 +61,17 @@ class PartialRealEncoder(PartialGridEncoder):
 
 
 class RealDecoder(GridDecoder):
+    factors: Tensor
+    correlation: Tensor
+
     def __init__(
         self, shape: Sequence[int], latent_dim: int, size: GridSize, centre: float, spread: float
     ) -> None:
         super().__init__((2 * shape[0], *shape[1:]), latent_dim, size)
         self.centre, self.spread, self.channel_axis = centre, spread, -len(shape)
+        rounds = lattice_rounds(len(shape) - 1)
+        self.register_buffer("factors", torch.ones(rounds))
+        self.register_buffer("correlation", torch.ones(shape[0]).diag().repeat(rounds, 1, 1))
         for parameter in self.levels[0].get_submodule(str(size.decoder_blocks[0] + 1)).parameters():
             parameter.data.mul_(0.1)  # so that it starts near the first guess
 
@@ -73,7 +79,8 @@ class RealDecoder(GridDecoder):
         shift, stretch = super().forward(latent, skips[:-2]).chunk(2, self.channel_axis)
         guess, contrast = skips[-2:] if skips else (0.0, 1.0)
         scale = contrast * (stretch - 0.5).clamp(-8, 4).exp() + LEAST_SCALE
-        return Moments(self.centre + self.spread * (guess + contrast * shift), self.spread * scale)
+        loc = self.centre + self.spread * (guess + contrast * shift)
+        return Moments(loc, self.spread * scale, self.factors, self.correlation)
 
 
 def _embedded(embedding: nn.Embedding, codes: Tensor) -> Tensor:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -29,6 +29,7 @@ def check_finite(grids: Grids) -> Grids:
 @dataclass(frozen=True)
 class ArraySchema:
     kind: ClassVar[str] = "array"
+    resizes: ClassVar[bool] = False
     shape: tuple[int, ...]  # channels, and one to three further axes: a whole item, or a window
     windowed: bool  # the training items were larger than `shape`
     tokens: Sequence[int] = ()  # the vocabulary, if the values are labels
@@ -60,6 +61,12 @@ class ArraySchema:
         highs = [math.inf if high is None else high for high in self.highs]
         return Affine(self.offsets, self.scales, lows, highs, is_density=True)
 
+    def coded_bounds(self) -> list[tuple[float, float]]:
+        """Each channel's least and greatest value, as the networks see them."""
+        coding = cast(Affine, self.coding(torch.float64))
+        bounds = torch.tensor([coding.lows, coding.highs], dtype=torch.float64, device="cpu")
+        return list(map(tuple, coding.encode(bounds).T.tolist()))
+
     def read(self, data: Any, missing: Any = None, any_size: bool = False) -> Grids:
         """(n, channels, *grid). The n may be left out, and so may a lone channel."""
         shape, axes = tuple(as_tensor(data).shape), len(self.shape) - 1
@@ -80,6 +87,9 @@ class ArraySchema:
 @dataclass(frozen=True)
 class Unframed:
     batch: Batch
+
+    def with_truth(self, values: Tensor) -> Batch:
+        return replace(self.batch, values=values)
 
     def restore(self, values: Tensor) -> Tensor:
         return values

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
 
 from pyroimpute.errors import InputError
 
@@ -43,11 +42,6 @@ class Affine:
     highs: Sequence[float]
     is_density: bool  # the likelihood is, and so depends on the units
 
-    @property
-    def support(self) -> constraints.Constraint:
-        low, high = min(self.lows), max(self.highs)
-        return constraints.interval(low, high) if high - low < torch.inf else constraints.real
-
     def encode(self, values: Tensor) -> Tensor:
         values = as_real(values)
         return (
@@ -64,11 +58,17 @@ class Affine:
     def spreads(self, like: Tensor) -> Tensor:
         return _by_channel(self.scales, like)
 
-    def log_slopes(self, hidden: Tensor) -> Tensor | float:
-        if not self.is_density:
-            return 0.0
-        hidden = hidden.float()
-        return -(hidden * self.spreads(hidden).log()).flatten(1).sum(1)
+    def limits(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        return _by_channel(self.lows, like), _by_channel(self.highs, like)
+
+    def log_slopes(self, values: Tensor) -> Tensor:
+        """For each cell: what brings the networks' likelihood to these units, or rules it out."""
+        (low, high), spreads = self.limits(values), self.spreads(values)
+        # Single precision may have moved a value that was drawn at a bound.
+        slack = 1e-6 * spreads + 2e-7 * values.detach().abs()
+        inside = (values > low + slack) & (values < high - slack)
+        slopes = torch.where(inside & self.is_density, -spreads.log(), 0)
+        return slopes.masked_fill((values < low - slack) | (values > high + slack), -torch.inf)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,6 @@ class Vocabulary:
     """Each token as its place among those of training, and NaN for any other."""
 
     tokens: Sequence[int]  # rising
-    support = constraints.real
 
     def encode(self, values: Tensor) -> Tensor:
         known, values = torch.tensor(self.tokens, device=values.device).double(), values.double()
@@ -91,8 +90,8 @@ class Vocabulary:
     def spreads(self, like: Tensor) -> Tensor:
         return like.new_zeros(())
 
-    def log_slopes(self, hidden: Tensor) -> float:
-        return 0.0
+    def log_slopes(self, values: Tensor) -> Tensor:
+        return torch.zeros_like(values).masked_fill(self.encode(values).isnan(), -torch.inf)
 
 
 Coding = Affine | Vocabulary

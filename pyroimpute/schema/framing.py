@@ -46,7 +46,8 @@ def resized(batch: Batch, size: tuple[int, ...]) -> Batch:
         return batch
     share = F.interpolate(batch.seen.float(), size, mode="area")
     values = F.interpolate(batch.values, size, mode="area") / share.clamp(min=1e-6)
-    return Batch(values, share > 0.5, torch.zeros_like(share, dtype=torch.bool))
+    seen = share > 0.5
+    return Batch(values, seen, ~seen & batch.hidden.any())
 
 
 class Framing:
@@ -71,9 +72,19 @@ class Framing:
             self._find_paper_and_ink(background)
         elif (images.seen.all(1) & (images.values.diff(dim=1).abs().sum(1) > SAME_SHADE)).any():
             raise InputError("The image is in colour, but the model was trained on grey images.")
+        self.batch = Batch(
+            self._level(sized.values), sized.seen.all(1, True), sized.hidden.any(1, True)
+        )
+
+    def with_truth(self, values: Tensor) -> Batch:
+        """`batch` with these values, of the model's size, in the frame that the seen part set."""
+        values = self._level(values) if self.grey_model else values.expand_as(self.batch.values)
+        return Batch(values, self.batch.seen, self.batch.hidden)
+
+    def _level(self, values: Tensor) -> Tensor:
         span = self.high - self.low
-        level = ((sized.values - self.low) * span).sum(1, True) / span.square().sum(1, True)
-        self.batch = Batch(level.clamp(0, 1), sized.seen.all(1, True), sized.hidden[:, :1])
+        level = ((values - self.low) * span).sum(1, True) / span.square().sum(1, True)
+        return level.clamp(0, 1)
 
     def _find_paper_and_ink(self, background: float) -> None:
         margin = _margin(self.resized)

@@ -1,13 +1,10 @@
 """Arrays and tensors of images, signals, volumes or tokens, in whatever dtype the user has."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
-from torch.distributions import constraints
+from torch import Tensor
 
 from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError
@@ -63,9 +60,14 @@ class Grids:
         holes = tensor.isnan()
         if isinstance(data, np.ma.MaskedArray):
             holes |= as_tensor(np.ma.getmaskarray(data))
-        if missing is not None:
-            holes |= as_mask(missing, self.user_shape, tensor.dim() == self.values.dim())
         self.missing = holes.reshape(self.values.shape)
+        if missing is not None:
+            self.missing = self.missing | self.marked(missing)
+
+    def marked(self, missing: Any) -> Tensor:
+        """A mask for the data as it came, shaped like `values`."""
+        channelled = len(self.user_shape) == self.values.dim()
+        return as_mask(missing, self.user_shape, channelled).reshape(self.values.shape)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -93,34 +95,3 @@ class Grids:
 def coded(coding: Coding, values: Tensor, missing: Tensor) -> Batch:
     """As the networks see them, with the missing cells unknown."""
     return Batch.with_unknown(coding.encode(values), missing)
-
-
-@dataclass(frozen=True)
-class GridUnits:
-    """The `Units` of a predictive distribution over grids."""
-
-    shape: tuple[int, ...]
-    coding: Coding
-    holes: Callable[[int, Generator], Tensor]
-
-    @property
-    def support(self) -> constraints.Constraint:
-        return self.coding.support
-
-    def usual_holes(self, events: Tensor, generator: Generator) -> Tensor:
-        return self.holes(len(events), generator).expand(-1, *self.shape).reshape(events.shape)
-
-    def spreads(self, events: Tensor) -> Tensor:
-        spreads = self.coding.spreads(events.reshape(-1, *self.shape))
-        return spreads.expand(self.shape).reshape(events.shape[1:])
-
-    def hiding(self, events: Tensor, holes: Tensor) -> Batch:
-        items = events.reshape(-1, *self.shape)
-        return coded(self.coding, items, items.isnan()).hide(holes.reshape(items.shape))
-
-    def completed(self, events: Tensor, values: Tensor, means: bool = False) -> Tensor:
-        fills = self.coding.decode(values, events.dtype).reshape(events.shape)
-        return events.where(~events.isnan(), fills)
-
-    def log_slopes(self, events: Tensor, hidden: Tensor) -> Tensor | float:
-        return self.coding.log_slopes(hidden)

@@ -77,8 +77,17 @@ class ImageSchema:
         size = f"{width} x {height}{' patches of' * self.windowed}"
         return f"{size} {tones} images, {channels} channel{'s' * (channels > 1)}"
 
+    @property
+    def resizes(self) -> bool:
+        """Whole images are brought to the model's size. All else keeps its own resolution."""
+        return not self.windowed
+
     def coding(self, dtype: torch.dtype) -> Affine:
         return intensities(dtype, self.continuous)
+
+    def coded_bounds(self) -> list[tuple[float, float]]:
+        """Each channel's least and greatest value, as the networks see them."""
+        return [(0.0, 1.0)] * self.shape[0]
 
     def read(self, data: Any, missing: Any = None, any_size: bool = False) -> Grids:
         """Images of the model's shape, or with `any_size` whatever `frame` can bring to it."""

@@ -8,10 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError
 from pyroimpute.schema.columns import Cells, TextStyle
-from pyroimpute.schema.overrides import some_of
+from pyroimpute.schema.overrides import column_name, some_of
 from pyroimpute.schema.tables import TableSchema, names_of
 
 
@@ -40,7 +39,20 @@ def _as_series(cells: Any, index: pd.Index) -> pd.Series:
     return pd.Series(cells, index, cells.dtype, copy=False)
 
 
+def _are_names(listed: Any) -> bool:
+    return all(isinstance(each, str) for each in listed)
+
+
 def as_mask(missing: Any, frame: pd.DataFrame) -> np.ndarray:
+    """From a mask that broadcasts to the table, or from the names of whole columns."""
+    listed = [missing] if isinstance(missing, str) else missing
+    if isinstance(listed, list | tuple | set | pd.Index) and _are_names(listed):
+        names = names_of(frame)
+        if unknown := [name for name in map(column_name, listed) if name not in names]:
+            raise InputError(
+                f"The mask names {some_of(unknown)}, but the columns are {some_of(names, 20)}."
+            )
+        missing = np.isin(names, list(map(column_name, listed)))
     if isinstance(missing, pd.DataFrame) and set(missing) == set(frame):
         missing = missing[frame.columns]
     mask = np.asarray(missing.cpu() if isinstance(missing, Tensor) else missing)
@@ -69,7 +81,6 @@ class Rows:
             for column, place in zip(schema.filled, self.places, strict=True)
         ]
         self.numbers = np.array([cells.numbers for cells in self.cells])
-        self.batch = schema.encode(self.numbers)
 
     def _places(self) -> list[int]:
         """Where each filled column is in the data: by name or, in an array, by position."""
@@ -94,13 +105,9 @@ class Rows:
         return [places[name] for name in wanted]
 
     @cached_property
-    def _incomplete(self) -> Tensor:
-        return (~self.batch.seen.all(1)).nonzero()[:, 0]
-
-    @cached_property
-    def holed(self) -> Batch:
-        """The rows that the networks are needed for."""
-        return self.batch[self._incomplete]
+    def events(self) -> Tensor:
+        """The numbers, a row at a time."""
+        return torch.from_numpy(self.numbers.T.copy())
 
     def strangers(self) -> dict[str, list[Any]]:
         """By column, the labels that the model never saw."""
@@ -116,11 +123,6 @@ class Rows:
             for place in others
         }
         return {name: count for name, count in holes.items() if count}
-
-    def filled(self, values: Tensor, means: bool = False) -> Any:
-        """The user's table, completed by the networks' values for `holed`."""
-        whole = self.batch.values.index_copy(0, self._incomplete, values.cpu())
-        return self.completed(self.schema.decode(self.numbers, whole.numpy(), means))
 
     def completed(self, numbers: np.ndarray) -> Any:
         """The user's table with its holes taken from `numbers`."""

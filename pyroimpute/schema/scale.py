@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
+from scipy.special import ndtr as normal_share
+from scipy.special import ndtri as normal_score
 
 RANK_SHARES = (0.3, 0.5, 0.7, 0.85, 1.0)
+SHORE_VALUES = 5  # whose range says how far draws may reach into a gap
 WIDE_GAP = 0.3  # standard deviations
 TAIL = 0.4  # standard deviations that draws may reach beyond the observed range, or more if few
 MAX_KNOTS = 40
@@ -16,14 +18,13 @@ ATOM_SHARE, ATOM_COUNT = 0.01, 5
 CAP_SHARE = 0.05  # a lowest or highest value that is this common is a bound
 SPIKE_SHARE = 0.1
 MAX_DECIMALS = 8
-
-normal_score = np.vectorize(NormalDist().inv_cdf, otypes=[float])
-normal_share = np.vectorize(NormalDist().cdf, otypes=[float])
+FAR = 50.0  # a score beyond every column's range
+SLIVER = 0.01  # of the gap beside a common value, which is left for the values in that gap
 
 
 @dataclass(frozen=True)
 class NumberScale:
-    """A rising broken line through (`knots`, `scores`). Draws stay between its ends."""
+    """A rising broken line through (`knots`, `scores`), and the values that may be drawn."""
 
     knots: tuple[float, ...]
     scores: tuple[float, ...]
@@ -32,58 +33,70 @@ class NumberScale:
     origin: float
     atoms: tuple[float, ...]  # values common enough to have a probability of their own
     edges: tuple[float | None, ...]  # the two ends of each atom's interval; None is unbounded
+    low: float | None  # the outermost legal values; None is unbounded
+    high: float | None
 
     @cached_property
     def atom_intervals(self) -> np.ndarray:
         intervals = np.array(self.edges, float).reshape(-1, 2)
         return np.where(np.isnan(intervals), [-np.inf, np.inf], intervals)
 
-    def score(self, values: np.ndarray) -> np.ndarray:
-        inside = values.clip(self.knots[0], self.knots[-1])
-        return np.interp(inside, self.knots, self.scores) + (values - inside) * self._mean_slope
-
-    def log_slope(self, values: np.ndarray) -> np.ndarray:
-        """What turns the likelihood of a score into a density in the column's own units."""
-        slopes = np.diff(self.scores) / np.diff(self.knots)
-        slopes = np.r_[self._mean_slope, slopes, self._mean_slope]
-        at_atom = -math.log(self.step or 1)
-        return np.where(
-            self._atom_of(values) < 0, np.log(slopes)[np.searchsorted(self.knots, values)], at_atom
-        )
-
-    def drawn(self, scores: np.ndarray) -> np.ndarray:
-        values = np.interp(scores, self.scores, self.knots)
-        if not self.atoms:
-            return self._legal(values)
-        atom = self._atom_of(values)
-        return np.where(atom < 0, self._legal(values), np.take(self.atoms, atom))
-
-    def shares(self, values: np.ndarray) -> np.ndarray:
-        """Values in units that single precision can average: 0 is the median."""
-        return (values - self.origin) * self._mean_slope
-
-    def mean(self, shares: np.ndarray) -> np.ndarray:
-        """The legal value nearest to a mean of shares."""
-        values = self._legal(shares.astype(float) / self._mean_slope + self.origin)
-        closed = len(self.atoms) > 1 and self.edges[1:-1:2] == self.edges[2::2]
-        if closed and self.edges[0] is self.edges[-1] is None:
-            return np.take(self.atoms, self._atom_of(values))
-        return values
+    @property
+    def is_closed(self) -> bool:
+        """Whether the atoms are all that can be drawn."""
+        joined = len(self.atoms) > 1 and self.edges[1:-1:2] == self.edges[2::2]
+        return joined and self.edges[0] is self.edges[-1] is None
 
     @property
-    def _mean_slope(self) -> float:
-        return (self.scores[-1] - self.scores[0]) / (self.knots[-1] - self.knots[0])
+    def is_discrete(self) -> bool:
+        return self.is_closed or self.decimals == 0
 
-    def _atom_of(self, values: np.ndarray) -> np.ndarray:
-        passed = np.searchsorted(self.atom_intervals.ravel(), values)
-        return np.where(passed & 1, passed >> 1, -1)
+    @property
+    def bounds(self) -> tuple[float, float]:
+        open_low, open_high = (self.edges and self.edges[end] is None for end in (0, -1))
+        low, high = (
+            self.atoms[0] if open_low else self.low,
+            self.atoms[-1] if open_high else self.high,
+        )
+        return -math.inf if low is None else low, math.inf if high is None else high
 
-    def _legal(self, values: np.ndarray) -> np.ndarray:
-        if not self.step:
-            return values.clip(self.knots[0], self.knots[-1])
-        low, high = (np.array(self.knots)[[0, -1]] - self.origin) / self.step
-        steps = ((values - self.origin) / self.step).round().clip(math.ceil(low), math.floor(high))
-        return (self.origin + steps * self.step).round(self.decimals or 0) + 0.0  # no -0.0
+    def score_line(self) -> tuple[np.ndarray, np.ndarray]:
+        """Values and their scores, with a point beyond each end that sets the tail's slope."""
+        knots, scores = np.array(self.knots), np.array(self.scores)
+        # A skewed column's long tail is cut to the mean slope, so that no draw is wild.
+        slopes = np.maximum(
+            (np.diff(scores) / np.diff(knots))[[0, -1]], np.ptp(scores) / np.ptp(knots)
+        )
+        reach = np.array([-FAR, FAR]) - scores[[0, -1]]
+        first, last = knots[[0, -1]] + reach / slopes
+        return np.r_[first, knots, last], np.r_[-FAR, scores, FAR]
+
+    def edge_line(self) -> tuple[np.ndarray, np.ndarray]:
+        """The line by which scores are drawn as values. It gives each atom its whole interval."""
+        knots, scores = self.score_line()
+        intervals = self.atom_intervals
+        own = np.array(self.atoms)[:, None] + [-self.step / 2, self.step / 2]
+        if not self.is_closed:
+            intervals = (1 - SLIVER) * intervals + SLIVER * own
+        outside = ~((knots[:, None] >= intervals[:, 0]) & (knots[:, None] <= intervals[:, 1])).any(
+            1
+        )
+        values = np.r_[knots[outside], own.ravel()]
+        scores = np.r_[scores[outside], np.interp(intervals.ravel(), knots, scores)]
+        order = np.lexsort((values, scores))
+        values, scores = np.maximum.accumulate(values[order]), scores[order]
+        # Level ends, so that an atom's interval cannot pass ±FAR.
+        spare = np.ptp(values) + np.abs(values).max()
+        return np.r_[values[0] - spare, values, values[-1] + spare], np.r_[
+            -FAR - 1e-3, scores, FAR + 1e-3
+        ]
+
+    def score_bounds(self) -> np.ndarray:
+        """The scores between which draws stay."""
+        values, scores = self.edge_line()
+        bounds = np.add(self.bounds, [-self.step / 2, self.step / 2])
+        at_atom = [bound in self.atoms for bound in self.bounds]
+        return np.where(at_atom, [-FAR, FAR], np.interp(bounds, values, scores))
 
 
 def fit_scale(
@@ -101,6 +114,7 @@ def fit_scale(
     if step:  # the outermost legal values
         spare = np.floor(np.array([distinct[0] - low, high - distinct[-1]]) / step + 1e-6) * step
         low, high = distinct[0] - spare[0], distinct[-1] + spare[1]
+        low, high = np.round([low, high], decimals or 0)
     atoms, edges = _atoms(distinct, counts, step, low, high)
     ranks = np.linspace(-1, 1, min(MAX_KNOTS, 2 + int(len(values) ** 0.5)))
     shares = normal_share(ranks * normal_score(1 - 0.5 / len(values)))
@@ -115,10 +129,11 @@ def fit_scale(
     passed = sum(below[np.searchsorted(distinct, knots, side)] for side in ("left", "right")) / 2
     smooth, ranked = curve(knots), normal_score((passed + 0.5) / (len(values) + 1))
     ranked += smooth - curve(knots.clip(distinct[0], distinct[-1]))  # ranks say nothing of tails
-    # The networks can learn a smooth shape, but not a spike or a gap.
-    inner_gaps = np.abs(below[gaps + 1] / len(values) - 0.5) < 0.45
-    abrupt = counts.max() > SPIKE_SHARE * len(values) or inner_gaps.any()
-    scores = _blend(smooth, ranked, (0.015 if abrupt else 0.1) + 0.5 / len(values) ** 0.5)
+    # The networks can learn a smooth shape and several modes, but not a spike.
+    spike = counts.max() > SPIKE_SHARE * len(values)
+    scores = _blend(smooth, ranked, (0.015 if spike else 0.2) + 0.5 / len(values) ** 0.5)
+    for gap in gaps[np.abs(below[gaps + 1] / len(values) - 0.5) < 0.45]:
+        knots, scores = _with_gap_closed(knots, scores, distinct, gap, step)
     return NumberScale(
         tuple(knots.tolist()),
         tuple((scores + 1e-4 * np.arange(len(knots))).tolist()),  # apart in single precision too
@@ -126,8 +141,31 @@ def fit_scale(
         step,
         float(distinct[np.searchsorted(below[1:], len(values) / 2)]),
         tuple(atoms.tolist()),
-        tuple(edge if math.isfinite(edge) else None for edge in edges.tolist()),
+        tuple(map(_finite, edges.tolist())),
+        _finite(low),
+        _finite(high),
     )
+
+
+def _finite(bound: float) -> float | None:
+    return float(bound) if math.isfinite(bound) else None
+
+
+def _with_gap_closed(
+    knots: np.ndarray, scores: np.ndarray, distinct: np.ndarray, gap: int, step: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Nearly all the scores of a gap between modes go to its shores, so few draws fall in it."""
+    shores = distinct[gap : gap + 2]
+    nearby = distinct[np.clip([gap - SHORE_VALUES, gap + 1 + SHORE_VALUES], 0, len(distinct) - 1)]
+    spared = max(step / 2, np.ptp(shores) / 100)  # as beside an atom
+    reach = np.minimum(np.abs(nearby - shores), np.ptp(shores) / 10).clip(min=spared)
+    if reach.sum() >= np.ptp(shores):
+        return knots, scores
+    heights = np.interp(shores, knots, scores)
+    middle = heights.mean() + SLIVER * np.ptp(heights) * np.array([-0.5, 0.5])
+    before, after = knots <= shores[0], knots >= shores[1]
+    inner = shores + reach * [1, -1]
+    return np.r_[knots[before], inner, knots[after]], np.r_[scores[before], middle, scores[after]]
 
 
 def _blend(smooth: np.ndarray, ranked: np.ndarray, slack: float) -> np.ndarray:
@@ -164,10 +202,10 @@ def _natural_bounds(distinct: np.ndarray, counts: np.ndarray, step: float) -> tu
     """Signs are kept, proportions and percentages stay so, and a crowded extreme is a cap."""
     (least, most), low, high = distinct[[0, -1]], -math.inf, math.inf
     if least >= 0:
-        low = min(least, step / 1000)  # 0 only if the column has it
+        low = min(least, step / 1000 or least / 1e6)  # 0 only if the column has it
         high = most if most == 100 else 1.0 if 0.5 < most <= 1 else high
     elif most <= 0:
-        high = max(most, -step / 1000)
+        high = max(most, -step / 1000 or most / 1e6)
     crowded = counts[[0, -1]] >= max(ATOM_COUNT, CAP_SHARE * counts.sum())
     return least if crowded[0] else low, most if crowded[1] else high
 

@@ -7,21 +7,15 @@ from functools import cached_property
 from typing import Any, ClassVar
 from unicodedata import normalize
 
-import numpy as np
 import pandas as pd
-import torch
-from torch import Generator, Tensor
-from torch.distributions import constraints
 
-from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError, NothingToLearnError
-from pyroimpute.holes import row_holes
 from pyroimpute.schema.columns import FILLED_ROLES, Cells, Column, TextStyle
 from pyroimpute.schema.overrides import Overrides, column_name, some_of
 from pyroimpute.schema.recognition import copies, recognise
 from pyroimpute.schema.scale import NumberScale
 
-MAX_COLUMNS = 500
+MAX_COLUMNS = 5000
 MAX_TOTAL_LEVELS = 5000
 MIN_ROWS = 3
 
@@ -36,7 +30,7 @@ def names_of(frame: pd.DataFrame) -> list[str]:
 def check_width(names: Sequence[str], said: dict[str, str]) -> None:
     if (columns := len(names) - list(said.values()).count("ignore")) > MAX_COLUMNS:
         raise InputError(
-            f"The table has {columns:,} columns, over the limit of {MAX_COLUMNS}. Split it, or "
+            f"The table has {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Split it, or "
             "leave some out with --ignore (ignore=)."
         )
 
@@ -113,43 +107,10 @@ class TableSchema:
         return f"a table of {len(self.columns)} columns, {len(self.modelled)} of them modelled"
 
     @cached_property
-    def _origins(self) -> list[int | None]:
+    def origins(self) -> list[int | None]:
         """For each filled column, its place among the modelled ones, or its source's."""
         places = {column.name: place for place, column in enumerate(self.modelled)}
         return [places.get(column.source or column.name) for column in self.filled]
-
-    def merged(self, numbers: np.ndarray) -> np.ndarray:
-        """Numbers (filled, n) as (modelled, n). A copy stands in where its source has a hole."""
-        merged = np.full((len(self.modelled), numbers.shape[1]), np.nan)
-        for column, origin, own in zip(self.filled, self._origins, numbers, strict=True):
-            if origin is not None:  # a source comes before its copies
-                merged[origin] = _or_else(merged[origin], own) if column.source else own
-        return merged
-
-    def encode(self, numbers: np.ndarray) -> Batch:
-        """Numbers (filled, n), with NaN in the holes, as the networks see them."""
-        merged = self.merged(numbers)
-        seen, values = ~np.isnan(merged), np.zeros(merged.shape, np.float32)
-        for column, own, known, result in zip(self.modelled, merged, seen, values, strict=True):
-            scale, places = column.scale, known.nonzero()
-            result[places] = scale.score(own[places]).clip(-40, 40) if scale else own[places]
-        return Batch.with_unknown(
-            torch.from_numpy(values.T.copy()), torch.from_numpy(~seen.T.copy())
-        )
-
-    def decode(self, numbers: np.ndarray, values: np.ndarray, means: bool) -> np.ndarray:
-        """Numbers (filled, n) with their holes filled from the networks' values (n, modelled)."""
-        merged = self.merged(numbers)
-        for column, own, given in zip(self.modelled, merged, values.T, strict=True):
-            scale, holes = column.scale, np.isnan(own).nonzero()
-            convert = (scale.mean if means else scale.drawn) if scale else np.asarray
-            own[holes] = convert(given[holes])
-        return np.array(
-            [
-                _or_else(own, column.constant if origin is None else merged[origin])
-                for column, origin, own in zip(self.filled, self._origins, numbers, strict=True)
-            ]
-        )
 
     def summary(self) -> pd.DataFrame:
         def described(column: Column) -> tuple[str, str, float]:
@@ -178,38 +139,3 @@ class TableSchema:
                 alike.setdefault(normalize("NFKC", key).casefold().rstrip("."), []).append(key)
             if twins := next((keys for keys in alike.values() if len(keys) > 1), None):
                 yield f"Column {column.name!r} has {some_of(twins)}, which count as different."
-
-    # The rest makes this the `Units` of a table's predictive distribution.
-    support: ClassVar[constraints.Constraint] = constraints.real
-
-    def usual_holes(self, events: Tensor, generator: Generator) -> Tensor:
-        return row_holes(events.isnan().float().mean(0), len(events), generator)
-
-    def spreads(self, events: Tensor) -> Tensor:
-        spreads = (events - events.nanmean(0)).square().nanmean(0).sqrt().nan_to_num()
-        labels = torch.tensor([bool(column.levels) for column in self.filled])
-        return spreads.where(spreads > 0, 1).masked_fill(labels, 0)
-
-    def hiding(self, events: Tensor, holes: Tensor) -> Batch:
-        whole, rest = (
-            self.encode(_numbers(each)) for each in (events, events.where(~holes, np.nan))
-        )
-        return whole.hide(~rest.seen).to(events.device)
-
-    def completed(self, events: Tensor, values: Tensor, means: bool = False) -> Tensor:
-        numbers = self.decode(_numbers(events), values.detach().cpu().numpy(), means)
-        return torch.from_numpy(numbers.T.copy()).to(events)
-
-    def log_slopes(self, events: Tensor, hidden: Tensor) -> Tensor:
-        merged, total = self.merged(_numbers(events)), np.zeros(len(events))
-        for scale, own, scored in zip(self.scales, merged, hidden.cpu().numpy().T, strict=False):
-            total[scored] += scale.log_slope(own[scored])
-        return torch.from_numpy(total).float().to(hidden.device)
-
-
-def _numbers(events: Tensor) -> np.ndarray:
-    return events.detach().cpu().double().numpy().T
-
-
-def _or_else(values: np.ndarray, others: np.ndarray | float) -> np.ndarray:
-    return np.where(np.isnan(values), others, values)

@@ -1,7 +1,7 @@
 """Stage two: from partial data to a flow over stage one's latent space, and back to data."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyro
 import pyro.distributions as dist
@@ -22,7 +22,7 @@ class Encoding(NamedTuple):
 
     posterior: dist.TransformedDistribution  # q(z | seen), with batch shape (n,)
     context: Tensor
-    skips: Sequence[Tensor]
+    skips: Sequence[Any]  # for the decoder
 
     def push(self, noise: Tensor) -> Tensor:
         """The latents that standard normal noise, (..., n, latent_dim), is carried to."""

@@ -20,7 +20,6 @@ from pyroimpute.training.budget import Budget, rate_factor
 from pyroimpute.training.interrupts import deferred_interrupt
 from pyroimpute.training.optimiser import Soap
 from pyroimpute.training.source import BatchSource
-from pyroimpute.training.stacking import is_stack
 from pyroimpute.training.stopping import Stopping
 from pyroimpute.training.team import ALONE, Team
 
@@ -61,7 +60,7 @@ class Trainer(nn.Module):
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__()
-        self.optimiser = Soap(stage.parameters(), is_stack(stage), weight_decay)
+        self.optimiser = Soap(stage, weight_decay)
         self.weights, self.stopping = nn.ParameterList(self.optimiser.parameters), stopping
         # An ELBO object differentiates only what is in the param store, which is not used here.
         loss = getattr(stage.loss, "differentiable_loss", stage.loss)
@@ -77,7 +76,7 @@ class Trainer(nn.Module):
     @property
     def share_spent(self) -> float:
         spent = self.budget.share_spent(self.progress.step, self.progress.seconds)
-        return min(1.0, spent / self.stopping.share_to_spend(self.progress.losses))
+        return min(1.0, spent)
 
     def run(self, report: Callable[[str], None], snapshot: Callable[[], None]) -> None:
         """`snapshot` is called at the start, every half minute and on Ctrl-C."""
@@ -111,6 +110,7 @@ class Trainer(nn.Module):
             progress.seconds, interrupted = self.team.greatest(now - began, stop())
             if self._validation_due():
                 report(self._status(losses, self._validate()))
+                self.source.revise(progress.step, self.share_spent)
                 losses, reported = [], now
             elif now - reported > REPORT_SECONDS or step == 1:
                 report(self._status(losses, {}))

@@ -1,11 +1,13 @@
 """SOAP (Vyas et al., 2024): Adam, run in the eigenbasis of each weight's gradient covariance."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
+
+from pyroimpute.networks.layers import ParallelLinear
+from pyroimpute.training.stacking import StackedLinear
 
 MEAN_DECAY, SQUARE_DECAY, COVARIANCE_DECAY = 0.9, 0.99, 0.95
 COVARIANCE_EVERY, BASIS_EVERY = 2, 20
@@ -73,16 +75,21 @@ def _rotate(matrix: Tensor, basis: Tensor, side: int) -> Tensor:
 class Soap(PyroOptim):
     """One optimiser for all of a stage's parameters, in the form that `SVI` accepts.
 
-    `stacked` parameters have the members along their first axis.
+    Where a parameter holds several layers, as in a stack of members, each has its own basis.
     """
 
-    def __init__(
-        self, parameters: Iterable[nn.Parameter], stacked: bool = False, weight_decay: float = 0.0
-    ) -> None:
+    def __init__(self, network: nn.Module, weight_decay: float = 0.0) -> None:
         self.weight_decay = weight_decay
-        self.parameters = list(parameters)
+        self.parameters = list(network.parameters())
+        layered = {
+            id(parameter): parameter.dim() - 2 if isinstance(module, ParallelLinear) else 1
+            for module in network.modules()
+            if isinstance(module, ParallelLinear | StackedLinear)
+            for parameter in module.parameters()
+        }
         self.moments = [
-            _Moments(each.data if stacked else each.data[None]) for each in self.parameters
+            _Moments(each.data[None].flatten(0, layered.get(id(each), 0)))
+            for each in self.parameters
         ]
         self.gradient_norm = 0.0
         self.rate, self.step = 0.0, 0  # the loop sets both before each step

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from pyroimpute.errors import InputError
-from pyroimpute.files.tensors import read_tensors, write_tensors
+from pyroimpute.files.tensors import FORMAT_VERSION, read_tensors, write_tensors
 from pyroimpute.model import Model, Record
 from pyroimpute.training.loop import Progress, Trainer
 
@@ -23,7 +23,13 @@ class ResumeFile:
 
     @cached_property
     def _saved(self) -> tuple[dict[str, Tensor], Any]:
-        return read_tensors(self.path, "resume file")
+        tensors, settings, version = read_tensors(self.path, "resume file")
+        if version < FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} is from an earlier pyroimpute, which trained other networks. Finish "
+                "the run with that version, or start afresh with --overwrite."
+            )
+        return tensors, settings
 
     @property
     def saved_options(self) -> dict[str, Any]:

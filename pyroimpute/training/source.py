@@ -13,6 +13,7 @@ from pyroimpute.training.team import ALONE, Team
 
 MAX_HELD_OUT = 1000
 MIN_VALIDATION_ITEMS = 256  # a smaller set is repeated, with other holes, to steady its score
+BALANCED_MEMBERS = 4  # fewer would be left too little room to differ
 ORDER, HOLES = 0, 1  # independent streams of one seed
 
 
@@ -24,6 +25,9 @@ class BatchSource(Protocol):
 
     def validation(self, device: torch.device) -> list[Batch]:
         """Items never trained on, the same at every call."""
+
+    def revise(self, step: int, share_spent: float) -> None:
+        """Called after each validation. A source with a state to resume is an `nn.Module`."""
 
 
 class Items(Protocol):
@@ -45,13 +49,18 @@ def split_items(total: int) -> tuple[Tensor, Tensor]:
 def resampled(total: int, members: int, at_least: int, seed: int) -> tuple[Tensor, Tensor]:
     """For each member, a Bayesian bootstrap of the items, and a fold of its own to validate on.
 
-    A sample lists each item about in proportion to its random weight, in random order.
+    A sample lists each item about in proportion to its random weight, in random order. The
+    bootstrap is balanced: every item has the same weight over all the members, so their mixture
+    has none of the bootstrap's noise.
     """
     generator, fold = private_generator(seed), min(max(1, total // 10), MAX_HELD_OUT)
     order = torch.randperm(total, generator=generator)
     held_out = order[torch.arange(members * fold).view(members, fold) % total]
     weights = torch.empty(members, total, dtype=torch.float64).exponential_(generator=generator)
-    rising = weights.scatter_(1, held_out, 0).cumsum(1)
+    weights.scatter_(1, held_out, 0)
+    if members >= BALANCED_MEMBERS:
+        weights /= weights.sum(0)
+    rising = weights.cumsum(1)
     count = max(total, at_least, min(4 * total, 10_000))
     places = (torch.randperm(count, generator=generator) + 0.5).double() / count
     return torch.searchsorted(rising, places * rising[:, -1:]), held_out
@@ -95,6 +104,9 @@ class ShuffledItems:
         repeats = max(1, min(MIN_VALIDATION_ITEMS, 8 * self.batch_size) // self.held_out.shape[1])
         parts, generator = self.held_out.repeat(1, repeats), private_generator(0, device=device)
         return [self._batch(part, generator) for part in parts.split(self.batch_size, 1)]
+
+    def revise(self, step: int, share_spent: float) -> None:
+        """The items stay as they are."""
 
     def _batch(self, chosen: Tensor, generator: Generator) -> Batch:
         batch = self.items[chosen.flatten()].to(generator.device)

@@ -10,18 +10,16 @@ from torch import Tensor, nn
 from pyroimpute.stages import PartialStage
 
 
-class _StackedLinear(nn.Linear):
+class StackedLinear(nn.Linear):
     """Takes (n, features), where the n items are one member's after another's."""
 
     def forward(self, features: Tensor) -> Tensor:
         grouped = features.reshape(len(self.weight), -1, features.shape[-1])
         if self.bias is None:
-            return grouped.bmm(self.weight.mT).flatten(0, 1)
-        return torch.baddbmm(self.bias[:, None], grouped, self.weight.mT).flatten(0, 1)
-
-
-def is_stack(stage: nn.Module) -> bool:
-    return any(isinstance(module, _StackedLinear) for module in stage.modules())
+            output = grouped.bmm(self.weight.mT)
+        else:
+            output = torch.baddbmm(self.bias[:, None], grouped, self.weight.mT)
+        return output.view(*features.shape[:-1], -1)
 
 
 def _weights(stage: nn.Module) -> list[Tensor]:
@@ -32,17 +30,23 @@ def _weights(stage: nn.Module) -> list[Tensor]:
 def stacked(members: Sequence[PartialStage]) -> Iterator[PartialStage]:
     """A stage with the members along the first axis of every weight. They get its result.
 
-    The members must share a stage one, and have all their parameters in `nn.Linear` layers.
+    The members must share a stage one, and have all their parameters in linear layers.
     """
     first = members[0]
     stack = copy.deepcopy(first, {id(part): part for part in (first.full, first.likelihood)})
     for module in stack.modules():
         if isinstance(module, nn.Linear):
-            module.__class__ = _StackedLinear
+            module.__class__ = StackedLinear
     groups = list(zip(_weights(stack), *map(_weights, members), strict=True))
     for together, *apart in groups:
         together.data = torch.stack(apart).detach()
     yield stack
+    for member in members:  # whole numbers, which the members share
+        for own, shared in zip(
+            member.state_dict().values(), stack.state_dict().values(), strict=True
+        ):
+            if not own.is_floating_point():
+                own.copy_(shared)
     for together, *apart in groups:
         for own, trained in zip(apart, together.data, strict=True):
             own.data.copy_(trained)

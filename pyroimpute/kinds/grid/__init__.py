@@ -1,0 +1,1 @@
+"""Grids: figures, photographs, signals, volumes and tokens."""

@@ -1,0 +1,91 @@
+"""Finding which columns gain from donors, and their weights."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyroimpute.holes.patterns import uniform
+from pyroimpute.kinds.table.donors import Donors, Trial, donors_of, log_shares
+from pyroimpute.kinds.table.likelihood import RowLikelihood
+from pyroimpute.kinds.table.networks import RowDecoder
+from pyroimpute.kinds.table.stand_ins import RowSource
+from pyroimpute.randomness import private_generator
+from pyroimpute.stages import PartialStage
+
+REPEATS = 6  # of each held-out row, with one in that many of its cells hidden
+LEAST_GAIN = 0.15  # nats for each cell
+RIDGE = 2.0  # the weights' prior precision
+
+
+@torch.no_grad()
+def weigh_donors(stage: PartialStage, source: RowSource) -> None:
+    """Fits the donors' weights on each member's held-out rows. The members share the result."""
+    if not (weights := cast(RowDecoder, stage.decoder).donors):
+        return
+    table, generator = (
+        source.rows,
+        private_generator(source.seed, 2, device=source.own.values.device),
+    )
+    held_out = source.held_out.repeat(1, REPEATS).flatten().to(generator.device)
+    batch = source.own[held_out]
+    batch = batch.hide(uniform(generator, *batch.seen.shape) < 1 / REPEATS)
+    donors = donors_of(batch, table, held_out % len(table))
+    anyone = (uniform(generator, *donors.candidates.shape) * len(table)).long()
+    anyone = anyone.masked_fill(anyone == held_out[:, None] % len(table), len(table))
+    posterior = stage.full.posterior(batch.values)
+    latent = torch.normal(posterior.mean, posterior.stddev, generator=generator)
+
+    def trials(context: Donors) -> dict[int, Trial]:
+        offered = replace(batch, context=context)
+        output = stage.decoder(latent, stage.encode(offered).skips)
+        return dict(cast(RowLikelihood, stage.likelihood).donor_trials(output, offered))
+
+    controls = trials(replace(donors, candidates=anyone))
+    for column, trial in trials(donors).items():
+        if (found := _fitted_weights(trial, controls[column])) is not None:
+            weights.weights[..., column, :] = found
+
+
+def _fitted_weights(trial: Trial, control: Trial) -> Tensor | None:
+    """One column's weights, or None if like rows gain it too little to be worth the search.
+
+    The `control` has donors chosen at random. They too gain where values are heaped, as on tens.
+    """
+    columns = trial.likeness.shape[-1] // 3
+    start = [0.0] * columns + [0.5] * columns + [-1.0] * columns + [0.5, -4.0]
+    # Each weight is expected to gain about a nat by chance.
+    least = LEAST_GAIN * len(trial.own) + 2 * columns
+    if -trial.own[trial.right.any(1)].sum() <= least:  # not even if every match were foreseen
+        return None
+    weights, gain = _maximised(trial, start)
+    if gain <= least:
+        return None
+    heaping = _maximised(control._replace(likeness=control.likeness[..., :0]), start[-2:])[1]
+    return weights if gain - heaping > least else None
+
+
+def _maximised(trial: Trial, start: list[float]) -> tuple[Tensor, float]:
+    """The likeliest weights under a prior round `start`, and the nats that they gain."""
+    from scipy.optimize import minimize  # slow to import, and drawing does not need it
+
+    centre, used = trial.own.new_tensor(start), trial.right.new_ones(1)
+    precision = centre.new_tensor([RIDGE] * (len(start) - 1) + [0.04])
+    outcomes = torch.cat([trial.own[:, None], ~trial.right * -1e4], 1) - trial.own[:, None]
+
+    def gain(weights: Tensor) -> Tensor:
+        shares = log_shares(weights[None], trial.likeness[None], trial.chances[None], used)
+        return (shares[0] + outcomes).logsumexp(1).sum()
+
+    @torch.enable_grad()
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = centre.new_tensor(point).requires_grad_()
+        total = (precision * (weights - centre).square()).sum() / 2 - gain(weights)
+        return total.item(), torch.autograd.grad(total, weights)[0].double().cpu().numpy()
+
+    found = minimize(
+        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 25, "ftol": 1e-3}
+    )
+    return centre.new_tensor(found.x), float(gain(centre.new_tensor(found.x)))

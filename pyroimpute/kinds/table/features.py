@@ -1,0 +1,129 @@
+"""A row as the networks see it, and the order in which its cells are drawn."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pyroimpute.kinds.table.lines import BrokenLines, keep
+from pyroimpute.schema.scale import NumberScale
+
+ONE_HOT = 2.5  # brings a level's spread near a score's
+MAX_SCORE = 8.0
+SHARE_BAND = 0.15
+MAX_ONE_HOT, CODE_WIDTH = 32, 16  # a label with more levels than the first gets a short code
+
+
+def family_of(levels: int) -> int:
+    """0 for numbers. Labels with about as many levels share a family, and are padded to a size."""
+    return math.ceil(math.log(levels, 8)) if levels else 0
+
+
+def label_width(levels: int) -> int:
+    return levels if levels <= MAX_ONE_HOT else CODE_WIDTH
+
+
+def _codes(levels: int) -> np.ndarray:
+    if levels <= MAX_ONE_HOT:
+        return ONE_HOT * np.eye(levels)
+    return np.random.RandomState(0).standard_normal((levels, CODE_WIDTH))  # a frozen stream
+
+
+class RowFeatures(nn.Module):
+    """Numbers become scores, and labels become codes. Rows hold numbers first, then labels."""
+
+    owners: Tensor  # each feature's column
+    starts: Tensor  # each column's first feature
+    codes: Tensor  # (label features, levels), flat
+    offsets: Tensor
+    one_hot_levels: Tensor  # for each column; 0 for numbers and long labels
+    long_starts: Tensor
+
+    def __init__(self, scales: Sequence[NumberScale], levels: Sequence[int]) -> None:
+        super().__init__()
+        self.numbers, self.levels = len(scales), list(levels)
+        self.widths = [1] * self.numbers + list(map(label_width, levels))
+        self.columns, self.width = len(self.widths), sum(self.widths)
+        self.scores = BrokenLines([scale.score_line() for scale in scales])
+        codes = [feature for count in levels for feature in _codes(count).T]
+        long = [count for count in levels if count > MAX_ONE_HOT]
+        self.long_columns, self.long_width = len(long), sum(long)
+        keep(
+            self,
+            owners=np.repeat(np.arange(self.columns), self.widths),
+            starts=np.cumsum([0, *self.widths])[:-1],
+            codes=np.concatenate([[], *codes]).astype(np.float32),
+            offsets=np.cumsum([0, *map(len, codes)])[:-1],
+            one_hot_levels=np.array(
+                [0] * self.numbers + [count * (count <= MAX_ONE_HOT) for count in levels]
+            ),
+            long_starts=np.cumsum([0, *long])[:-1],
+        )
+
+    def forward(self, values: Tensor) -> Tensor:
+        """(n, columns) as (n, width)."""
+        scores = self.scores(values[:, : self.numbers].T).T.float().clamp(-MAX_SCORE, MAX_SCORE)
+        if not self.levels:
+            return scores.contiguous()
+        levels = values[:, self.owners[self.numbers :]].long()
+        return torch.cat([scores, self.codes.take(levels + self.offsets)], 1)
+
+    def of_cells(self, values: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For k cells of each of some like columns: those features, whose each is, and values."""
+        if columns[0] < self.numbers:
+            scores = self.scores(values, columns).float().clamp_(-MAX_SCORE, MAX_SCORE)
+            return columns, torch.arange(len(columns), device=columns.device), scores
+        features, owners = (self.owners[:, None] == columns).nonzero().T
+        places = values[owners].long() + self.offsets[features - self.numbers, None]
+        return features, owners, self.codes.take(places)
+
+    def level_shares(self, means: Tensor, columns: Tensor, rows: Tensor, size: int) -> Tensor:
+        """(*rows.shape, size): what mean features say of some labels' levels. NaN is nothing."""
+        levels = torch.arange(size, device=rows.device)
+        features = (self.starts[columns, None, None] + levels).clamp(max=self.width - 1)
+        shares = means.take(rows[..., None] * self.width + features).clamp(min=0) / ONE_HOT
+        return shares.where(levels < self.one_hot_levels[columns, None, None], torch.nan)
+
+    def marks(self, cells: Tensor) -> Tensor:
+        """Each cell's mark, repeated for its features."""
+        return cells[..., self.owners] if self.levels else cells
+
+    def long_labels(self, values: Tensor, seen: Tensor | None = None) -> Tensor:
+        """(n, long_width): one-hot vectors for the labels that have only a short code."""
+        last = slice(self.columns - self.long_columns, None)
+        vectors = values.new_zeros((len(values), self.long_width), dtype=torch.float32)
+        marks = ONE_HOT if seen is None else ONE_HOT * seen[:, last].float()
+        return vectors.scatter_(1, values[:, last].long() + self.long_starts, marks)
+
+    def nearest_labels(self, features: Tensor) -> Tensor:
+        """(n, labels): the level whose code is most like each label's features."""
+        parts = (
+            features[:, self.numbers :].split(self.widths[self.numbers :], 1) if self.levels else ()
+        )
+        levels = [
+            (part @ F.normalize(torch.from_numpy(_codes(count)).to(part)).T).argmax(1, True)
+            for part, count in zip(parts, self.levels, strict=True)
+        ]
+        return torch.cat([features[:, :0], *levels], 1).double()
+
+
+def drawing_steps(
+    levels: Sequence[int], missing_shares: Sequence[float], blocks: Sequence[int]
+) -> np.ndarray:
+    """When each column is drawn. A step takes one column from each block, all of one family.
+
+    Columns with many more holes come later, so that what is well known is not drawn from what is
+    hardly known. Otherwise labels come first, since they often set the numbers' mode.
+    """
+    families, passed = list(map(family_of, levels)), Counter[int]()
+    bands = (np.array(missing_shares) - min(missing_shares)) // SHARE_BAND
+    keys = [(0, 0)] * len(levels)
+    for column in np.lexsort((np.equal(levels, 0), bands)):
+        keys[column] = passed[blocks[column]], families[column]
+        passed[blocks[column]] += 1
+    steps = {key: step for step, key in enumerate(sorted(set(keys)))}
+    return np.array([steps[key] for key in keys])

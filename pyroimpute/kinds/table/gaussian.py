@@ -1,0 +1,198 @@
+"""One Gaussian over a row's features and its latent, conditioned in closed form on any holes.
+
+A network is slow to learn a regression for every pattern of holes, and on a small table it never
+does. This gives it them all, and it learns what is left.
+
+    z ~ N(latent_mean, latent_precision⁻¹)        x | z ~ N(mean + loadings z, precision⁻¹)
+
+The precision is block diagonal. A narrow table is one block. In a wide one, blocks hold the columns
+that are most related, and only the latent joins them.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pyro.distributions import constraints
+from torch import Generator, Tensor, nn
+from torch.distributions import Transform
+from torch.linalg import solve_triangular
+from torch.nn import functional as F
+
+from pyroimpute.kinds.table.lines import keep
+
+
+def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """(n, a, b) by (..., n, b), without copying the matrices for each of the leading axes."""
+    flat = vectors.reshape(-1, *vectors.shape[-2:]).permute(1, 2, 0)
+    if flat.shape[2] == 1:  # a product of very small matrices is slower than this
+        return (matrices * vectors[..., None, :]).sum(-1)
+    return matrices.bmm(flat).permute(2, 0, 1).reshape(*vectors.shape[:-1], -1)
+
+
+class Unwhitening(Transform):
+    """z = loc + root⁻ᵀ x, for n lower triangular roots of precision matrices."""
+
+    domain = codomain = constraints.real_vector
+    bijective = True
+
+    def __init__(self, loc: Tensor, root: Tensor, inverse_root: Tensor) -> None:
+        super().__init__()
+        self.loc, self.root, self.inverse_root = loc, root, inverse_root
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self.loc + _times(self.inverse_root.mT, x + torch.zeros_like(self.loc))
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return _times(self.root.mT, y.to(self.loc) - self.loc)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return -self.root.diagonal(0, -2, -1).log().sum(-1).expand(y.shape[:-1])
+
+
+class Conditional(NamedTuple):
+    """The Gaussian for n rows, given their seen features.
+
+    Each block's unseen features are packed into h places, with the first to be drawn last.
+    """
+
+    latent: Unwhitening  # carries standard normal noise to z | seen
+    given: Tensor  # (n, width): the features, of which only the seen inform the rest of these
+    features: Tensor  # (n, blocks * h): the feature in each place, or `width` for none
+    places: Tensor  # (n, width): the reverse
+    offsets: Tensor  # (n, blocks * h): the means at z = 0
+    loadings: Tensor  # (n, blocks * h, latent_dim)
+    roots: Tensor  # (n, blocks, h, h): upper triangular, and whitens what z leaves
+    members: int
+
+    def mean(self, latent: Tensor) -> Tensor:
+        """(..., n, width): the seen features, and the others' means given those and z."""
+        return self._unpacked(self.offsets + _times(self.loadings, latent))
+
+    def draw(self, generator: Generator) -> Tensor:
+        def noise(like: Tensor) -> Tensor:
+            return torch.randn(like.shape, generator=generator).to(like)
+
+        means = self.offsets + _times(self.loadings, self.latent(noise(self.latent.loc)))
+        rest = solve_triangular(self.roots, noise(self.roots[..., :1]), upper=True)
+        return self._unpacked(means + rest.flatten(1))
+
+    def regressions(self) -> tuple[Tensor, Tensor]:
+        """For each place: its slopes on the places drawn before it, and the spread they leave."""
+        above = -self.roots.new_ones(self.roots.shape[-2:]).triu_(1)
+        diagonal = self.roots.diagonal(0, -2, -1)
+        return (self.roots * above).div_(diagonal[..., None]), 1 / diagonal.flatten(1)
+
+    def _unpacked(self, packed: Tensor) -> Tensor:
+        places = self.places.expand(*packed.shape[:-1], -1)
+        return self.given.where(places < 0, packed.gather(-1, places.clamp(min=0)))
+
+
+class RowGaussian(nn.Module):
+    """In a stack of members each buffer has them first, and rows come a member at a time."""
+
+    mean: Tensor
+    loadings: Tensor
+    precision: Tensor
+    latent_mean: Tensor
+    latent_precision: Tensor
+    slots: Tensor  # (blocks, size): each block's features, padded with `width`
+
+    def __init__(self, slots: np.ndarray, latent_dim: int) -> None:
+        super().__init__()
+        blocks, size = slots.shape
+        keep(self, slots=slots)
+        self.register_buffer("mean", torch.zeros(blocks, size))
+        self.register_buffer("loadings", torch.zeros(blocks, size, latent_dim))
+        self.register_buffer("precision", torch.zeros(blocks, size, size))
+        self.register_buffer("latent_mean", torch.zeros(latent_dim))
+        self.register_buffer("latent_precision", torch.zeros(latent_dim, latent_dim))
+
+    def forward(self, features: Tensor, seen: Tensor, hidden: Tensor) -> Conditional:
+        """All are (n, width). Features that are neither seen nor hidden are summed out."""
+        (rows, width), (blocks, size) = features.shape, self.slots.shape
+        latent_dim = self.latent_mean.shape[-1]
+        # Near-exact relations make the precision too ill-conditioned for single precision.
+        precision = self.precision.view(-1, blocks, size, size).double()
+        members = len(precision)
+        loadings = self.loadings.view(members, blocks, size, latent_dim).double()
+        mean = self.mean.view(members, 1, blocks, size).double()
+        prior = self.latent_precision.view(members, latent_dim, latent_dim).double()
+        pulls = precision @ loadings
+
+        def blocked(cells: Tensor, padding: float) -> Tensor:
+            padded = torch.cat([cells, cells.new_full((rows, 1), padding)], 1)
+            return padded[:, self.slots].view(members, -1, blocks, size)
+
+        order, unseen = _packing(blocked(2 * seen.byte() + hidden, 2))
+        shifts = (blocked(features, 0) - mean) * blocked(seen, 0)
+        forces = (shifts.transpose(1, 2) @ precision).transpose(1, 2)
+
+        which = torch.arange(members * blocks, device=order.device).view(members, 1, blocks, 1)
+        flat = which * size + order
+        root = _cholesky(self.precision.view_as(precision), flat, order, unseen)
+        sides = torch.cat(
+            [F.embedding(flat, pulls.flatten(0, 2)), forces.gather(3, order)[..., None]], -1
+        )
+        halves = solve_triangular(root, sides * unseen[..., None], upper=False)
+        solved = solve_triangular(root.mT, halves, upper=True)
+
+        halves = halves.flatten(2, 3)
+        lost = halves[..., :-1].mT @ halves
+        whole = prior + loadings.flatten(1, 2).mT @ pulls.flatten(1, 2)
+        pull = self.latent_mean.view(members, 1, latent_dim).double() @ prior
+        pull = pull + shifts.flatten(2) @ pulls.flatten(1, 2) - lost[..., -1]
+        latent = _unwhitening((whole[:, None] - lost[..., :-1]).flatten(0, 1), pull.flatten(0, 1))
+
+        packed = self.slots.expand(*order.shape[:3], -1).gather(3, order)
+        packed = packed.where(unseen, width).view(rows, -1)
+        counting = torch.arange(packed.shape[1], device=packed.device).expand_as(packed)
+        places = packed.new_full((rows, width + 1), -1).scatter_(1, packed, counting)[:, :width]
+        return Conditional(
+            latent,
+            features,
+            packed,
+            places,
+            (mean.take(flat) - solved[..., -1]).view(rows, -1).float(),
+            solved[..., :-1].float().reshape(rows, packed.shape[1], latent_dim),
+            root.mT.flatten(0, 1).float().contiguous(),
+            members,
+        )
+
+
+def _packing(states: Tensor) -> tuple[Tensor, Tensor]:
+    """Each block's unknown slots (0) and then its hidden ones (1), and which of those are real."""
+    states, order = states.sort(stable=True)
+    most = max(1, int((states < 2).sum(-1).max()))
+    return order[..., :most].contiguous(), states[..., :most] < 2
+
+
+def _cholesky(precision: Tensor, flat: Tensor, order: Tensor, unseen: Tensor) -> Tensor:
+    """Of the precision among each row's unseen features, padded with the identity."""
+    rows = F.embedding(flat, precision.flatten(0, 2))
+    among = rows.gather(-1, order[..., None, :].expand(*order.shape, -1))
+    # Only one triangle is read, and the padding comes last.
+    among.mul_(unseen.to(among)[..., None, :])
+    among.diagonal(0, -2, -1).add_(~unseen)
+    return torch.linalg.cholesky_ex(among.double().mT).L
+
+
+def _unwhitening(precision: Tensor, pull: Tensor) -> Unwhitening:
+    root = torch.linalg.cholesky_ex(precision).L
+    identity = torch.eye(root.shape[-1]).to(root)
+    inverse = solve_triangular(root, identity, upper=False)
+    loc = _times(inverse.mT, _times(inverse, pull))
+    return Unwhitening(loc.float(), root.float(), inverse.float())
+
+
+def slots_of(owners: np.ndarray, blocks: Sequence[int], steps: np.ndarray) -> np.ndarray:
+    """Each block's features, from the last to be drawn to the first."""
+    own_blocks, own_steps = np.take(blocks, owners), np.take(steps, owners)
+    sizes = np.bincount(own_blocks)
+    slots = np.full((len(sizes), sizes.max()), len(owners))
+    for block, features in enumerate(
+        np.split(np.lexsort((-own_steps, own_blocks)), sizes.cumsum()[:-1])
+    ):
+        slots[block, : len(features)] = features
+    return slots

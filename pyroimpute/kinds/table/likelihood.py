@@ -1,0 +1,224 @@
+"""The distribution of a row's hidden cells, given the decoder's output."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
+
+import torch
+from pyro.distributions import TorchDistribution, constraints
+from torch import Generator, Tensor, nn
+from torch.nn import functional as F
+
+from pyroimpute.batch import Batch
+from pyroimpute.kinds.table.cells import Cells
+from pyroimpute.kinds.table.chain import Chain, Layout
+from pyroimpute.kinds.table.donors import DonorWeights, Trial, offers
+from pyroimpute.kinds.table.families import Family, Labels, Numbers
+from pyroimpute.kinds.table.features import family_of
+from pyroimpute.kinds.table.lines import ALL, Columns
+from pyroimpute.likelihoods.base import Likelihood
+
+if TYPE_CHECKING:
+    from pyroimpute.schema.tables import TableSchema
+
+
+class RowOutput(NamedTuple):
+    shape: torch.Size  # of the latents, less their last axis
+    parts: Sequence[Tensor]  # for each family, (latents, columns * size)
+    chain: Chain | None  # without one, cells are independent
+    donor_weights: DonorWeights | None = None
+
+
+class RowLikelihood(Likelihood):
+    """Rows hold numbers first, and then labels by their number of levels."""
+
+    continuous, flow_share = False, 0.25
+
+    def __init__(self, schema: "TableSchema", components: int, blocks: Sequence[int]) -> None:
+        super().__init__()
+        scales, counts = schema.scales, schema.label_counts
+        alike = groupby(counts, lambda own: family_of(len(own)))
+        numbers = [Numbers(scales, components)] if scales else []
+        self.parts = nn.ModuleList([*numbers, *(Labels(list(group)) for _, group in alike)])
+        self.families = cast(list[Family], list(self.parts))
+        self.columns = [family.columns for family in self.families]
+        self.starts = list(accumulate(self.columns, initial=0))
+        self.layout = Layout(schema, blocks)
+        self.choices, self.cost = 3 * self.starts[-1], 1 + self.layout.slots.shape[1] // 16
+
+    def distribution(self, output: RowOutput) -> "_Row":
+        return _Row(self, output, None)
+
+    def possible(self, values: Tensor) -> Tensor:
+        """Whether each cell of (n, columns) holds a value that could be drawn."""
+        parts = values.T.split(self.columns)
+        return torch.cat(
+            [each.possible(part) for each, part in zip(self.families, parts, strict=True)]
+        ).T
+
+    def log_prob(self, output: RowOutput, wanted: Tensor, values: Tensor) -> Tensor:
+        """Each wanted cell's, given those before it in the chain."""
+        wanted = wanted.expand(*output.shape, -1).flatten(0, -2)
+        if output.chain:
+            output.chain.follow()
+        total = wanted.new_zeros(wanted.shape, dtype=torch.float32)
+        for index in range(len(self.families)):
+            if cells := self._cells(output, wanted, index, ALL):
+                own = values[cells.rows % len(values), cells.columns[:, None]]
+                total = cells.put(total, cells.log_prob(own))
+        return total.view(*output.shape, -1)
+
+    def draw(self, output: RowOutput, wanted: Tensor, generator: Generator | None) -> Tensor:
+        drawn = self._blank(output, wanted)
+        for cells in self._in_order(output, wanted):
+            uniform = cells.parameters.new_empty((3, *cells.rows.shape)).uniform_(
+                generator=generator
+            )
+            self._advance(output, cells, uniform, drawn)
+        return drawn.view(*output.shape, -1)
+
+    def expectation(self, output: RowOutput, wanted: Tensor, choices: Tensor) -> Tensor:
+        """Each cell's, given the cells drawn before it by each latent's `choices`."""
+        sizes = [family.columns * family.width for family in self.families]
+        starts = dict(zip(self.families, accumulate(sizes, initial=0), strict=False))
+        means = wanted.new_zeros((output.shape.numel(), sum(sizes)), dtype=torch.float64)
+        choices, drawn = choices.view(len(choices), 3, -1), self._blank(output, wanted)
+        for cells in self._in_order(output, wanted):
+            family = cells.family
+            found = cells.expectation().where(cells.real, 0)
+            at = (
+                cells.rows * means.shape[1]
+                + starts[family]
+                + cast(Tensor, cells.own)[:, None] * family.width
+            )
+            at = at + torch.arange(family.width, device=at.device)[:, None, None]
+            means.put_(at, found, accumulate=True)
+            uniform = choices[cells.rows // len(wanted), :, cells.columns[:, None]]
+            self._advance(output, cells, uniform.movedim(-1, 0), drawn)
+        return means.view(*output.shape, -1)
+
+    def best_guess(self, expectation: Tensor) -> Tensor:
+        """The legal value nearest to each mean, and each likeliest label."""
+        guesses = []
+        for family, part in self._by_family(expectation):
+            if isinstance(family, Numbers):
+                means = part[..., 0].T
+                among_few = family.at_scores(self.layout.features.scores(means))
+                guesses.append(family.nearest(means).where(~family.closed, among_few).T)
+            else:
+                guesses.append(part.argmax(-1).to(part))
+        return torch.cat(guesses, 1)
+
+    def label_probabilities(self, expectation: Tensor, values: Tensor) -> Tensor:
+        """Of the labels in rows of `values`. A number gets 1."""
+        parts = zip(self._by_family(expectation), values.split(self.columns, 1), strict=True)
+        chances = [
+            torch.ones_like(own)
+            if isinstance(family, Numbers)
+            else part.gather(2, own.long()[..., None])[..., 0]
+            for (family, part), own in parts
+        ]
+        return torch.cat(chances, 1)
+
+    def _by_family(self, expectation: Tensor) -> Iterator[tuple[Family, Tensor]]:
+        parts = expectation.split([each.columns * each.width for each in self.families], -1)
+        for family, part in zip(self.families, parts, strict=True):
+            yield family, part.unflatten(-1, (family.columns, -1))
+
+    def donor_trials(self, output: RowOutput, batch: Batch) -> Iterator[tuple[int, Trial]]:
+        """For each column, what donors offered its hidden cells, and how the networks did."""
+        chain = cast(Chain, output.chain)
+        chain.follow()
+        for cells in self._in_order(output._replace(donor_weights=None), batch.hidden):
+            truth = batch.values[cells.rows, cells.columns[:, None]]
+            known = chain.known(cells.columns, cells.rows)
+            offered = offers(batch.context, cells.rows, cells.columns, known)
+            trials = Trial(
+                likeness=offered.likeness,
+                chances=cells.chances(offered.values),
+                right=cells._replace(copies=offered.values).matches(truth),
+                own=cells.chances(truth[..., None])[..., 0],
+            )
+            for place, column in enumerate(cells.columns.tolist()):
+                yield column, Trial(*(each[place, cells.real[place]] for each in trials))
+
+    def _blank(self, output: RowOutput, wanted: Tensor) -> Tensor:
+        drawn = wanted.new_zeros((output.shape.numel(), wanted.shape[1]), dtype=torch.float64)
+        if output.chain:
+            output.chain.drawn = drawn
+        return drawn
+
+    def _advance(self, output: RowOutput, cells: Cells, uniform: Tensor, drawn: Tensor) -> None:
+        cells.put(drawn, values := cells.draw(uniform))
+        if output.chain:
+            output.chain.advance(cells.columns, cells.rows, cells.real, values)
+
+    def _in_order(self, output: RowOutput, wanted: Tensor) -> Iterator[Cells]:
+        """Each lot of cells must be drawn before the next is asked for."""
+        needed = wanted.any(0).cpu().numpy()
+        wanted = wanted.expand(*output.shape, -1).flatten(0, -2)
+        for columns in self.layout.order:
+            if len(columns := columns[needed[columns]]):
+                index = sum(start <= columns[0] for start in self.starts) - 1
+                own = torch.from_numpy(columns - self.starts[index]).to(wanted.device)
+                yield cast(Cells, self._cells(output, wanted, index, own))
+
+    def _cells(self, output: RowOutput, wanted: Tensor, index: int, own: Columns) -> Cells | None:
+        family, chain = self.families[index], output.chain
+        local = torch.arange(family.columns, device=wanted.device)[own]
+        columns = local + self.starts[index]
+        rows, real = _marked_rows(wanted[:, columns], chain.members if chain else 1)
+        if not rows.numel():
+            return None
+        parameters = rows.new_zeros((), dtype=torch.float32)
+        if output.parts:
+            part = output.parts[index].view(-1, family.size)
+            parameters = F.embedding(rows * family.columns + local[:, None], part)
+        if chain:
+            parameters = chain.parameters(index, own, columns, rows, parameters)
+        if chain and chain.chained and isinstance(family, Labels):
+            shares = self.layout.features.level_shares(chain.means, columns, rows, family.size)
+            parameters = parameters + family.log_odds(shares, own)
+        rows, real = (each.transpose(0, 1).flatten(1) for each in (rows, real))
+        parameters = parameters.permute(3, 1, 0, 2).flatten(2).contiguous()
+        cells, weights = Cells(family, own, columns, rows, real, parameters), output.donor_weights
+        if not (chain and weights and chain.batch.context and weights.used[columns].any()):
+            return cells
+        offered = offers(
+            chain.batch.context, rows % len(chain.batch), columns, chain.known(columns, rows)
+        )
+        shares = weights(columns, offered, cells.chances(offered.values))
+        return cells._replace(copies=offered.values.nan_to_num(), shares=shares)
+
+
+def _marked_rows(marks: Tensor, members: int) -> tuple[Tensor, Tensor]:
+    """(members, columns, k): the marked rows of each, padded with row 0, and which are real."""
+    if members == marks.shape[1] == 1:
+        rows = marks[:, 0].nonzero().view(1, 1, -1)
+        return rows, torch.ones_like(rows, dtype=torch.bool)
+    marks = marks.view(members, -1, marks.shape[1]).mT
+    places = marks.cumsum(-1)
+    counts = places[..., -1:]
+    most = int(counts.max())
+    numbers = torch.arange(marks.shape[0] * marks.shape[2], device=marks.device)
+    rows = places.new_zeros((*marks.shape[:2], most + 1))
+    rows.scatter_(2, places * marks, numbers.view(members, 1, -1).expand_as(places))
+    return rows[..., 1:], torch.arange(most, device=marks.device) < counts
+
+
+class _Row(TorchDistribution):
+    """A row's cells, whose mask saves the work that it discards."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.real
+
+    def __init__(self, likelihood: RowLikelihood, output: RowOutput, scored: Tensor | None) -> None:
+        super().__init__(torch.Size([*output.shape, sum(likelihood.columns)]), validate_args=False)
+        self.likelihood, self.output, self.scored = likelihood, output, scored
+
+    def mask(self, mask: Tensor) -> "_Row":
+        return _Row(self.likelihood, self.output, mask)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        scored = torch.ones_like(value, dtype=torch.bool) if self.scored is None else self.scored
+        return self.likelihood.log_prob(self.output, scored, value)
