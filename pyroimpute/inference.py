@@ -102,20 +102,26 @@ def expectation(members: Sequence[Member], batch: Batch, latents: Tensor | None 
     """Means and labels' probabilities, over fixed random numbers: the same in any batch.
 
     The networks learn every hidden cell's mean in the first round, so no later one is needed.
+    Within a round, a chain of cells is followed along one path for each latent.
     """
     counts = [member.mean_latents for member in members]
     likelihood, device = members[0].stage.likelihood, batch.values.device
+    latent_dim = members[0].stage.full.latent_dim
+    uniform = _stratified(sum(counts), latent_dim + likelihood.choices, device)
+    noises = torch.special.ndtri(uniform[:, :latent_dim]).split(counts)
+    choices = uniform[:, latent_dim:].split(counts)
 
     def terms(piece: Batch, fixed: Tensor | None) -> Iterator[Tensor]:
         generator = private_generator(0, device=device)
-        choices = _stratified(sum(counts), likelihood.choices, device).split(counts)
-        for member, own in zip(members, choices, strict=True):
+        for member, own, noise in zip(members, choices, noises, strict=True):
             encoding = member.stage.encode(piece)
             for lot in _slices(len(own), MEAN_LOT):
-                if fixed is None:
-                    chosen = member.latents(encoding, len(own[lot]), generator, shared=True)
-                else:
+                if fixed is not None:
                     chosen = fixed.expand(len(own[lot]), -1, -1)
+                elif likelihood.choices:  # so few paths must be spread evenly over the modes
+                    chosen = encoding.push(noise[lot, None])
+                else:
+                    chosen = member.latents(encoding, len(own[lot]), generator, shared=True)
                 for some in _lots(member, piece, len(chosen)):
                     output = member.stage.decoder(chosen[some], encoding.skips)
                     yield likelihood.expectation(output, piece.hidden, own[lot][some]).sum(0)

@@ -187,6 +187,7 @@ class TableSurvey:
 
     rows: int
     columns: int
+    features: int  # with a label's levels counted apart
     latent_dim: int
     blocks: Sequence[int]
     long_labels: bool  # some have so many levels that only the shared networks tell them all apart
@@ -246,7 +247,8 @@ def _table_paces(large: bool, survey: TableSurvey) -> dict[str, Pace]:
         batch_size = min(32, 80_000 // columns)
         steps = min(300, 10 + 4 * rows // batch_size)
         return {"partial": Pace(steps, batch_size, peak_rate=2e-3, time_share=0.95)}
-    steps, batch_size = min(300, 60 + rows // 2), min(100, max(48, 1300 // columns))
+    steps = min(60 + rows // 2, max(300, rows // 5) if columns <= 32 else 300)
+    batch_size = min(100, max(48, 1300 // columns), max(24, 2700 // survey.features))
     return {"partial": Pace(steps, batch_size, peak_rate=1e-2, time_share=0.95, stopping=stopping)}
 
 

@@ -88,6 +88,8 @@ def test_the_flow_shows_two_modes_that_a_gaussian_cannot():
     flow, none = (pyroimpute.fit(x[:1200], holes, flow=each) for each in ("planar,iaf", "none"))
     assert (flow.log_prob(fresh, block) - none.log_prob(fresh, block)).mean() > 0.3
 
+    assert flow.best_guess(fresh, block)[:, 1:].mean() == pytest.approx(0.3 * 2 - 0.7 * 2, abs=0.2)
+
     up = fresh[:, 1:].mean(1) > 0
     places = flow.posterior(fresh).sample()[:, 0].numpy()
     low, high = places[~up].mean(), places[up].mean()

@@ -360,3 +360,12 @@ def test_evaluate_counts_rows_that_cannot_occur(table_model, survey):
         scores = pyroimpute.evaluate(table_model, rows, "region", particles=5)
     assert scores["impossible"] == 1
     assert 0 < scores["model"]["nll"] < 1.5
+
+
+def test_draws_keep_to_modes_that_lie_far_apart():
+    random = np.random.default_rng(0)
+    x = np.c_[100 * (random.random(1000) < 0.5), np.zeros(1000)] + random.normal(size=(1000, 2))
+    drawn = pyroimpute.fit(x, steps=150).impute(np.full((5000, 2), np.nan), seed=0)[:, 0]
+    assert (drawn > 50).mean() == pytest.approx(0.5, abs=0.06)
+    assert (np.abs(drawn - 50) < 44).mean() < 0.003
+    assert (drawn - 100 * (drawn > 50))[np.abs(drawn - 50) > 44].std() == pytest.approx(1, rel=0.3)

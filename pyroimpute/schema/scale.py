@@ -122,8 +122,9 @@ def fit_scale(
     curve = _Curve(distinct, counts)
     # Half a step beyond a bound rounds to it, and gives it its fair share of draws.
     margin = 0.499 * step
-    tails = curve.tails().clip(low - margin, high + margin)
     gaps = np.flatnonzero(np.diff(curve(distinct)) > WIDE_GAP + 10 / len(values))
+    inner_gaps = gaps[np.abs(below[gaps + 1] / len(values) - 0.5) < 0.45]
+    tails = _within_reach(curve.tails(), distinct, inner_gaps).clip(low - margin, high + margin)
     shores = distinct[np.r_[0, gaps, gaps + 1, -1]]
     knots = np.unique(np.r_[tails, shores, quantiles, atoms, edges[np.isfinite(edges)]])
     passed = sum(below[np.searchsorted(distinct, knots, side)] for side in ("left", "right")) / 2
@@ -132,7 +133,7 @@ def fit_scale(
     # The networks can learn a smooth shape and several modes, but not a spike.
     spike = counts.max() > SPIKE_SHARE * len(values)
     scores = _blend(smooth, ranked, (0.015 if spike else 0.2) + 0.5 / len(values) ** 0.5)
-    for gap in gaps[np.abs(below[gaps + 1] / len(values) - 0.5) < 0.45]:
+    for gap in inner_gaps:
         knots, scores = _with_gap_closed(knots, scores, distinct, gap, step)
     return NumberScale(
         tuple(knots.tolist()),
@@ -149,6 +150,15 @@ def fit_scale(
 
 def _finite(bound: float) -> float | None:
     return float(bound) if math.isfinite(bound) else None
+
+
+def _within_reach(tails: np.ndarray, distinct: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Where there are several modes, an outer one's own range sets its tail, not the column's."""
+    if not len(gaps):
+        return tails
+    modes = distinct[: gaps[0] + 1], distinct[gaps[-1] + 1 :]
+    reach = [TAIL * np.ptp(mode) if len(mode) > MAX_CLOSED else np.inf for mode in modes]
+    return tails.clip(distinct[0] - reach[0], distinct[-1] + reach[1])
 
 
 def _with_gap_closed(

@@ -25,10 +25,8 @@ def weigh_donors(stage: PartialStage, source: RowSource) -> None:
     """Fits the donors' weights on each member's held-out rows. The members share the result."""
     if not (weights := cast(RowDecoder, stage.decoder).donors):
         return
-    table, generator = (
-        source.rows,
-        private_generator(source.seed, 2, device=source.own.values.device),
-    )
+    table = source.rows
+    generator = private_generator(source.seed, 2, device=table.values.device)
     held_out = source.held_out.repeat(1, REPEATS).flatten().to(generator.device)
     batch = source.own[held_out]
     batch = batch.hide(uniform(generator, *batch.seen.shape) < 1 / REPEATS)

@@ -35,8 +35,8 @@ def donors_of(batch: Batch, table: Batch | None = None, rows: Tensor | None = No
     rows = torch.arange(len(table), device=table.values.device) if rows is None else rows
     pool = table.values.detach().where(table.seen, torch.nan)
     codes, rarities = torch.empty_like(pool, dtype=torch.int32), torch.empty_like(pool).float()
-    for column, (values, seen) in enumerate(zip(table.values.T, table.seen.T, strict=True)):
-        _, code, counts = values.where(seen, torch.inf).unique(
+    for column, (values, seen) in enumerate(zip(pool.T, table.seen.T, strict=True)):
+        _, code, counts = values.nan_to_num(torch.inf).unique(
             return_inverse=True, return_counts=True
         )
         codes[:, column], rarities[:, column] = code, (seen.sum() / counts[code]).log() * seen
@@ -81,8 +81,10 @@ def offers(donors: Donors, items: Tensor, columns: Tensor, known: Tensor) -> Off
 
 
 class DonorWeights(nn.Module):
-    """For each column, a donor's log odds against the networks: linear in its likeness, and in the
-    networks' own log probability of its value."""
+    """For each column, a donor's log odds against the networks.
+
+    They are linear in its likeness, and in the networks' own log probability of its value.
+    """
 
     weights: Tensor  # (columns, 3 * columns + 2): the last two are for that, and the bias
 

@@ -60,7 +60,7 @@ class GaussianFit:
         crowding = gaussian.slots.shape[1] / float(rows.float().median())
         self.least_shrinkage = min(0.5, crowding**3)
         # With many, shrinking gains little, and would bias the estimate of a weak relation.
-        self.most_shrinkage = min(1, 8 * crowding) ** 2
+        self.most_shrinkage = (8 * crowding) ** 2 if crowding < 0.09 else 1
         self.shrinkage = self.least_shrinkage
 
     def run(self, encoder: Encoder, steps: int, averaged: int, generator: Generator) -> None:

@@ -21,7 +21,7 @@ SHAPE_GAIN = 0.4
 LOG_SCALES = (-9.0, 0.1)  # no wider than the column itself, or nearly
 OVERHANG = 2.5  # standard deviations by which a Gaussian's centre may lie beyond a bound
 USUAL_SHARE = 0.15  # of a label's frequencies, added to a linear guess that may rule a level out
-NODES = 9  # of the quadrature that gives each Gaussian's mean value
+NODES = 5  # of the quadrature that gives each Gaussian's mean value
 ROUNDING = 3e-7  # relative: a value that has been through single precision is still itself
 
 

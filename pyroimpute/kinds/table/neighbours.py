@@ -14,7 +14,7 @@ from torch import Tensor
 from pyroimpute.kinds.table.features import RowFeatures
 from pyroimpute.kinds.table.survey import standardised
 
-IDLE_GAIN = 0.01
+IDLE_GAIN, RELATED_GAIN = 0.01, 0.5
 MOST, MOST_IF_WIDE = 24, 12
 CLIP = 2.0  # standard deviations: a few large terms would hide the evidence of many
 DIRECTIONS = 2  # that sum up a label's levels
@@ -58,6 +58,9 @@ def neighbours_of(layout: RowFeatures, features: Tensor, known: Tensor) -> Neigh
     by_column = torch.stack([evidence[mine].amax(0) for mine in own])
     chance = 4 * math.log(count) + 1  # about the largest of so many squared z scores
     gains = IDLE_GAIN + (1 - IDLE_GAIN) * ((by_column - chance) / 1.5).sigmoid()
+    # A product of two related inputs can hide from the tests, so those are turned down less.
+    related = torch.stack([strengths[mine].amax(0) for mine in own]).square() / rows > 2 * chance
+    gains = gains.maximum(RELATED_GAIN * related)
     neighbours = torch.stack(chosen)
     return Neighbours(
         neighbours,

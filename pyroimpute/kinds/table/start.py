@@ -46,6 +46,7 @@ class Start:
         survey = TableSurvey(
             rows=len(self.rows),
             columns=self.layout.columns,
+            features=self.layout.width,
             latent_dim=self.latent_dim,
             blocks=self.blocks,
             long_labels=self.layout.long_columns > 0,

@@ -28,16 +28,18 @@ def leading_axes(rows: Tensor, count: int, generator: Generator) -> tuple[Tensor
     """The largest eigenvalues of rowsᵀ rows and their vectors, by subspace iteration."""
     width = rows.shape[1]
     axes = (
-        torch.eye(width)
-        if width <= ONE_BLOCK
-        else torch.randn(width, count + 8, generator=generator)
+        torch.eye(width).to(rows) if width <= ONE_BLOCK else _iterated(rows, count + 8, generator)
     )
-    axes = axes.to(rows)
-    for _ in range(0 if width <= ONE_BLOCK else 4):
-        axes = torch.linalg.qr(rows.T @ (rows @ axes)).Q
     projected = (rows @ axes).double()
     values, vectors = torch.linalg.eigh(projected.T @ projected)
     return values.flip(0)[:count].float(), axes @ vectors.flip(1)[:, :count].float()
+
+
+def _iterated(rows: Tensor, count: int, generator: Generator) -> Tensor:
+    axes = torch.randn(rows.shape[1], count, generator=generator).to(rows)
+    for _ in range(4):
+        axes = torch.linalg.qr(rows.T @ (rows @ axes)).Q
+    return axes
 
 
 def latent_features(layout: RowFeatures) -> int:
