@@ -9,6 +9,7 @@ from scipy.special import ndtr as normal_share
 from scipy.special import ndtri as normal_score
 
 RANK_SHARES = (0.3, 0.5, 0.7, 0.85, 1.0)
+MAX_MODES, MODE_SPACING = 3, 8.0  # the last in a mode's standard deviations
 SHORE_VALUES = 5  # whose range says how far draws may reach into a gap
 WIDE_GAP = 0.3  # standard deviations
 TAIL = 0.4  # standard deviations that draws may reach beyond the observed range, or more if few
@@ -124,7 +125,7 @@ def fit_scale(
     margin = 0.499 * step
     gaps = np.flatnonzero(np.diff(curve(distinct)) > WIDE_GAP + 10 / len(values))
     inner_gaps = gaps[np.abs(below[gaps + 1] / len(values) - 0.5) < 0.45]
-    tails = _within_reach(curve.tails(), distinct, inner_gaps).clip(low - margin, high + margin)
+    tails = curve.tails().clip(low - margin, high + margin)
     shores = distinct[np.r_[0, gaps, gaps + 1, -1]]
     knots = np.unique(np.r_[tails, shores, quantiles, atoms, edges[np.isfinite(edges)]])
     passed = sum(below[np.searchsorted(distinct, knots, side)] for side in ("left", "right")) / 2
@@ -133,6 +134,13 @@ def fit_scale(
     # The networks can learn a smooth shape and several modes, but not a spike.
     spike = counts.max() > SPIKE_SHARE * len(values)
     scores = _blend(smooth, ranked, (0.015 if spike else 0.2) + 0.5 / len(values) ** 0.5)
+    modes = np.split(np.repeat(distinct, counts.astype(int)), below[inner_gaps + 1].astype(int))
+    if (
+        1 < len(modes) <= MAX_MODES
+        and not spike
+        and all(len(np.unique(mode)) > MAX_CLOSED for mode in modes)
+    ):
+        knots, scores = _by_mode(modes, tails)
     for gap in inner_gaps:
         knots, scores = _with_gap_closed(knots, scores, distinct, gap, step)
     return NumberScale(
@@ -152,13 +160,26 @@ def _finite(bound: float) -> float | None:
     return float(bound) if math.isfinite(bound) else None
 
 
-def _within_reach(tails: np.ndarray, distinct: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """Where there are several modes, an outer one's own range sets its tail, not the column's."""
-    if not len(gaps):
-        return tails
-    modes = distinct[: gaps[0] + 1], distinct[gaps[-1] + 1 :]
-    reach = [TAIL * np.ptp(mode) if len(mode) > MAX_CLOSED else np.inf for mode in modes]
-    return tails.clip(distinct[0] - reach[0], distinct[-1] + reach[1])
+def _by_mode(modes: list[np.ndarray], tails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots and scores that make each mode a Gaussian, with its own tail and a little room between.
+
+    On one scale for all, far modes would be too narrow to draw well. By ranks they would merge.
+    """
+    levels = np.linspace(-1, 1, MAX_KNOTS // len(modes))
+    knots, scores = [], []
+    for number, mode in enumerate(modes):
+        shares = normal_share(levels * normal_score(1 - 0.5 / len(mode)))
+        own = np.unique(np.r_[mode[0], mode[(shares * len(mode)).astype(int)], mode[-1]])
+        passed = sum(np.searchsorted(mode, own, side) for side in ("left", "right")) / 2
+        knots.append(own)
+        scores.append(normal_score((passed + 0.5) / (len(mode) + 1)) + MODE_SPACING * number)
+    low = max(tails[0], modes[0][0] - modes[0].std())
+    high = min(tails[-1], modes[-1][-1] + modes[-1].std())
+    ends = scores[0][0] - 1, scores[-1][-1] + 1
+    line = np.r_[low, *knots, high], np.r_[ends[0], *scores, ends[1]]
+    every = np.unique(line[0])
+    usual = np.interp(np.concatenate(modes), *line)
+    return every, (np.interp(every, *line) - usual.mean()) / usual.std()
 
 
 def _with_gap_closed(
