@@ -71,7 +71,8 @@ class RealDecoder(GridDecoder):
         self.centre, self.spread, self.channel_axis = centre, spread, -len(shape)
         rounds = lattice_rounds(len(shape) - 1)
         self.register_buffer("factors", torch.ones(rounds))
-        self.register_buffer("correlation", torch.ones(shape[0]).diag().repeat(rounds, 1, 1))
+        self.register_buffer("correlation", torch.zeros(rounds, shape[0], shape[0]))
+        self.correlation.diagonal(0, 1, 2).fill_(1)
         for parameter in self.levels[0].get_submodule(str(size.decoder_blocks[0] + 1)).parameters():
             parameter.data.mul_(0.1)  # so that it starts near the first guess
 

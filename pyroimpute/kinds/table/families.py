@@ -67,7 +67,7 @@ class Numbers(nn.Module):
     def spread_components(self, bias: Tensor) -> None:
         """Components that start alike would stay alike. `bias` is that of the last layer."""
         shifts = bias.view(self.columns, -1)[:, 2:].unflatten(1, (3, -1))[:, 1]
-        shifts.copy_(torch.linspace(-1, 1, shifts.shape[1]) / SHAPE_GAIN)
+        shifts.copy_(torch.linspace(-1, 1, shifts.shape[1], device="cpu") / SHAPE_GAIN)
 
     def log_prob(self, parameters: Tensor, values: Tensor, columns: Columns = ALL) -> Tensor:
         """A probability for discrete columns and spikes, and otherwise a density."""

@@ -21,6 +21,8 @@ from pyroimpute.networks.layers import (
 )
 from pyroimpute.recipe import TableSize
 
+UNIT_SCALE = float(unconstrained_scale(torch.ones((), device="cpu")))
+
 
 def _blocks(width: int, count: int) -> nn.Sequential:
     return nn.Sequential(*(GatedBlock(width) for _ in range(count)))
@@ -54,7 +56,7 @@ class FullRowEncoder(nn.Module):
         self.embed.bias[:count] = -components.mean @ components.projection
         zeroed(self.head)
         self.head.weight[:count].fill_diagonal_(1)
-        scales = self.head.bias.chunk(2)[1].fill_(unconstrained_scale(torch.ones(())))
+        scales = self.head.bias.chunk(2)[1].fill_(UNIT_SCALE)
         scales[:count] = unconstrained_scale(components.scale)
 
 
@@ -75,7 +77,7 @@ class PartialRowEncoder(nn.Module):
         self.blocks = _blocks(size.hidden, size.encoder_blocks)
         self.head = nn.Linear(size.hidden, 2 * latent_dim)
         zeroed(self.head)
-        self.head.bias.data[latent_dim:] = unconstrained_scale(torch.ones(()))
+        self.head.bias.data[latent_dim:].fill_(UNIT_SCALE)
 
     def forward(
         self, values: Tensor, seen: Tensor, hidden: Tensor
