@@ -114,6 +114,7 @@ class TableCourse:
                 ),
             )
             weigh_donors(stack, source)
+            self.start.allow_for_fitting(stack)
 
     @contextmanager
     def _first_member(self, model: Model, seed: int) -> Iterator[Setting]:

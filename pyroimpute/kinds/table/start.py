@@ -24,6 +24,7 @@ from pyroimpute.stages import FullStage, PartialStage
 
 SURVEYED_ROWS, SURVEYED_CELLS = 2500, 60_000  # the first steps need only the larger of these
 MAX_COLUMN_NETWORKS = 300
+MOST_SPENT = 0.05  # degrees of freedom for each row: past this, shrinkage spends fewer
 EM_STEPS, WIDE_EM_STEPS = (2, 5, 5, 8), (1, 1, 2, 2)  # between fresh fits of the factors
 FITTED_ROWS, SCREENED_ROWS = 20_000, 4000
 
@@ -109,6 +110,15 @@ class Start:
         self._choose_neighbours(stage)
         features = features.index_copy(1, some, fit.features)
         return self._whole(features).to(encoder.gaussian.mean.device)
+
+    @torch.no_grad()
+    def allow_for_fitting(self, stage: PartialStage) -> None:
+        """Widens each number's spread, which was learnt from rows that its regression fitted."""
+        decoder, numbers = cast(RowDecoder, stage.decoder), self.layout.numbers
+        if numbers and decoder.columns:
+            spent = decoder.layout.slots.shape[1] / self.rows.seen[:, :numbers].sum(0)
+            log_scales = cast(ColumnNetworks, decoder.columns[0]).head.bias[..., 0, 1]
+            log_scales += spent.clamp(max=MOST_SPENT).log1p().to(log_scales) / 2
 
     def _shrinkage(self, gaussian: RowGaussian, latents: FullRowEncoder) -> float:
         """What suits this stage one, whose latent need not be the survey's."""
