@@ -38,9 +38,9 @@ class Batch:
         return cls(values.masked_fill(holes, 0), ~holes, torch.zeros_like(holes))
 
     @classmethod
-    def to_fill(cls, values: Tensor, holes: Tensor) -> "Batch":
-        """Items whose cells are to be drawn where `holes` is True, or where they are NaN."""
-        holes = holes | values.isnan()
+    def to_fill(cls, values: Tensor) -> "Batch":
+        """Items whose cells are to be drawn where they are NaN."""
+        holes = values.isnan()
         return cls.hiding(values.masked_fill(holes, 0), holes)
 
     @property

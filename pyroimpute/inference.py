@@ -173,7 +173,7 @@ def log_likelihood(
         weights = [
             _log_weights(member, piece, each, generator, fixed, shared) for member in members
         ]
-        return _log_mean_exp(torch.cat(weights))
+        return log_mean_exp(torch.cat(weights))
 
     bounds = [
         piece_log_likelihood(batch[piece], None if latents is None else latents[piece])
@@ -183,7 +183,7 @@ def log_likelihood(
     return total.where(batch.hidden.flatten(1).any(1), 0.0)
 
 
-def _log_mean_exp(weights: Tensor) -> Tensor:
+def log_mean_exp(weights: Tensor) -> Tensor:
     # An impossible item has no gradient, and must not make the others' NaN.
     impossible = weights.isneginf().all(0)
     total = weights.masked_fill(impossible, 0).logsumexp(0) - math.log(len(weights))
@@ -257,4 +257,4 @@ def _particles(
         ratios.append(flow - mixture)
         gains.append(member.log_gain(encoding, some, generator).expand_as(flow))
     weights = torch.cat(ratios)
-    return latents, torch.cat(gains) + (weights - _log_mean_exp(weights) if own else weights)
+    return latents, torch.cat(gains) + (weights - log_mean_exp(weights) if own else weights)

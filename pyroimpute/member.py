@@ -43,13 +43,12 @@ class Member:
         self, encoding: Encoding, count: int, generator: Generator | None, shared: bool = False
     ) -> Tensor:
         """(count, n, latent_dim). `shared` is as for `standard_noise`."""
-        shape = (self.candidates, count, 1 if shared else len(encoding.context))
-        noise = standard_noise(encoding, shape[:2], generator, shared)
+        noise = standard_noise(encoding, (self.candidates, count), generator, shared)
         latents = encoding.push(noise)
         if self.critic is None:
             return latents[0]
         # The first of these exponential clocks to ring is a draw from the softmax of the scores.
-        clocks = noise.new_empty(shape).exponential_(generator=generator).log()
+        clocks = noise.new_empty(noise.shape[:-1]).exponential_(generator=generator).log()
         chosen = (clocks - self.critic(latents, encoding.context)).min(0, keepdim=True).indices
         return latents.take_along_dim(chosen[..., None], 0)[0]
 

@@ -49,7 +49,7 @@ class TableSize:
     column_hidden: int = 0  # width of each column's own network; 0 is none
     column_context: int = 0  # of the decoder's features, which those networks read
     donors: bool = False  # cells may be copied from like rows of the table being filled
-    neighbours: int = 0  # the row's features that each of them reads
+    neighbours: int = 0  # the row's features that each column's network reads
 
 
 @dataclass(frozen=True)

@@ -104,32 +104,23 @@ class TableCourse:
         batch_size = self.recipe.paces["partial"].batch_size
         split = resampled(len(self), model.members, batch_size, seed)
         with stacked(cast(list[PartialStage], model.partial)) as stack:
-            values = self.start.stage_two(stack, split[0], seed)
-            yield (
-                stack,
-                (
-                    source := RowSource(
-                        stack, self.batch, values, batch_size, seed, self.holes, split
-                    )
-                ),
-            )
-            weigh_donors(stack, source)
+            yield from self._stage_two(stack, split, seed)
             self.start.allow_for_fitting(stack)
 
     @contextmanager
     def _first_member(self, model: Model, seed: int) -> Iterator[Setting]:
-        batch_size, first = (
-            self.recipe.paces["partial"].batch_size,
-            cast(PartialStage, model.partial[0]),
-        )
         training, held_out = split_items(len(self))
         split = training[None], held_out[None]
-        values = self.start.stage_two(first, split[0], seed)
-        yield (
-            first,
-            (source := RowSource(first, self.batch, values, batch_size, seed, self.holes, split)),
-        )
-        weigh_donors(first, source)
+        yield from self._stage_two(cast(PartialStage, model.partial[0]), split, seed)
+
+    def _stage_two(
+        self, stage: PartialStage, split: tuple[Tensor, Tensor], seed: int
+    ) -> Iterator[Setting]:
+        batch_size = self.recipe.paces["partial"].batch_size
+        values = self.start.stage_two(stage, split[0], seed)
+        source = RowSource(stage, self.batch, values, batch_size, seed, self.holes, split)
+        yield stage, source
+        weigh_donors(stage, source)
 
     @contextmanager
     def _fine_tunes(self, model: Model, seed: int) -> Iterator[Setting]:
@@ -141,10 +132,8 @@ class TableCourse:
         items = self.batch.to(next(first.parameters()).device)
         used = torch.cat(split, 1).unique().to(items.values.device)
         values = items.values.index_copy(0, used, redrawn(first, items[used], 1, seed))
+        source = ShuffledItems(
+            replace(items, values=values), pace.batch_size, seed, self.holes, split
+        )
         with stacked(cast(list[PartialStage], model.partial)) as stack:
-            yield (
-                stack,
-                ShuffledItems(
-                    replace(items, values=values), pace.batch_size, seed, self.holes, split
-                ),
-            )
+            yield stack, source

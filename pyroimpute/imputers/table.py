@@ -56,8 +56,7 @@ class TableImputer(Imputer):
         return sampler.label_probabilities(events, events.isnan(), filled).numpy()
 
     def as_batch(self, x: Any, missing: Any) -> Batch:
-        rows = modelled(self.schema, self._read(x, missing).events)
-        return Batch.to_fill(rows, rows.isnan())
+        return Batch.to_fill(modelled(self.schema, self._read(x, missing).events))
 
     def events(
         self, x: Any, missing: Any, members: list[Member], own_size: bool = False
@@ -82,13 +81,10 @@ class TableImputer(Imputer):
         self, x: Any, missing: Any, members: list[Member], count: int, seed: int | None
     ) -> Any:
         rows, seed = self._read(x, missing, filling=True), some_seed(seed)
-        holes, tables = rows.events.isnan(), []
-        for draw in range(count):
-            member, own_seed = self._turn(members, seed, draw, 0)
-            sampler = self._sampler([member])
-            drawn = sampler.draw(rows.events, holes, 1, self._generator(own_seed))
-            tables.append(rows.completed(drawn[0].numpy().T))
-        return _together(tables)
+        turns = (self._turn(members, seed, draw, 0) for draw in range(count))
+        seeded = ((member, self._generator(own_seed)) for member, own_seed in turns)
+        draws = self._sampler(members).draws_by(rows.events, rows.events.isnan(), seeded)
+        return _together([rows.completed(each.numpy().T) for each in draws])
 
     def _best_guess(self, x: Any, missing: Any, members: list[Member]) -> Any:
         rows = self._read(x, missing, filling=True)

@@ -51,9 +51,7 @@ class Affine:
     def decode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         values = values.to(as_real(torch.empty(0, dtype=dtype)).dtype)
         values = values * _by_channel(self.scales, values) + _by_channel(self.offsets, values)
-        return as_dtype(
-            values.clamp(_by_channel(self.lows, values), _by_channel(self.highs, values)), dtype
-        )
+        return as_dtype(values.clamp(*self.limits(values)), dtype)
 
     def spreads(self, like: Tensor) -> Tensor:
         return _by_channel(self.scales, like)

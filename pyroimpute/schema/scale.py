@@ -200,7 +200,7 @@ def _with_gap_closed(
 
 
 def _blend(smooth: np.ndarray, ranked: np.ndarray, slack: float) -> np.ndarray:
-    """The smooth curve keeps formulas between columns, and ranks make spikes and gaps normal.
+    """The smooth curve keeps formulas between columns, and ranks make spikes normal.
 
     This takes as little of the ranks as leaves the scores' distribution within `slack` of normal.
     """

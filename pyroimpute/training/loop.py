@@ -75,8 +75,7 @@ class Trainer(nn.Module):
 
     @property
     def share_spent(self) -> float:
-        spent = self.budget.share_spent(self.progress.step, self.progress.seconds)
-        return min(1.0, spent)
+        return min(1.0, self.budget.share_spent(self.progress.step, self.progress.seconds))
 
     def run(self, report: Callable[[str], None], snapshot: Callable[[], None]) -> None:
         """`snapshot` is called at the start, every half minute and on Ctrl-C."""

@@ -94,8 +94,7 @@ class GridSampler(Sampler):
         values, holes = map(self._with_channels, (values, holes))
         seen, hidden = ~holes & ~values.isnan(), holes & ~values.isnan()
         if self._in_windows(values):
-            each = torch.stack(list(map(swept, self.members)))
-            total = each.logsumexp(0) - torch.tensor(len(each)).log()
+            total = inference.log_mean_exp(torch.stack(list(map(swept, self.members))))
         else:
             total = scores(self.members, Batch(values, seen, hidden), particles)
         # Grey saved as colour is scored once.

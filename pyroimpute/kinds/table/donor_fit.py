@@ -1,6 +1,7 @@
 """Finding which columns gain from donors, and their weights."""
 
 from dataclasses import replace
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -41,28 +42,22 @@ def weigh_donors(stage: PartialStage, source: RowSource) -> None:
         output = stage.decoder(latent, stage.encode(offered).skips)
         return dict(cast(RowLikelihood, stage.likelihood).donor_trials(output, offered))
 
-    controls = trials(replace(donors, candidates=anyone))
+    controls = cache(lambda: trials(replace(donors, candidates=anyone)))  # seldom needed
     for column, trial in trials(donors).items():
-        if (found := _fitted_weights(trial, controls[column])) is not None:
+        width = trial.likeness.shape[-1] // 3
+        start = [0.0] * width + [0.5] * width + [-1.0] * width + [0.5, -4.0]
+        # Each weight is expected to gain about a nat by chance.
+        least = LEAST_GAIN * len(trial.own) + 2 * width
+        if -trial.own[trial.right.any(1)].sum() <= least:  # not even if every match were foreseen
+            continue
+        found, gain = _maximised(trial, start)
+        if gain > least and gain - _heaping(controls()[column], start[-2:]) > least:
             weights.weights[..., column, :] = found
 
 
-def _fitted_weights(trial: Trial, control: Trial) -> Tensor | None:
-    """One column's weights, or None if like rows gain it too little to be worth the search.
-
-    The `control` has donors chosen at random. They too gain where values are heaped, as on tens.
-    """
-    columns = trial.likeness.shape[-1] // 3
-    start = [0.0] * columns + [0.5] * columns + [-1.0] * columns + [0.5, -4.0]
-    # Each weight is expected to gain about a nat by chance.
-    least = LEAST_GAIN * len(trial.own) + 2 * columns
-    if -trial.own[trial.right.any(1)].sum() <= least:  # not even if every match were foreseen
-        return None
-    weights, gain = _maximised(trial, start)
-    if gain <= least:
-        return None
-    heaping = _maximised(control._replace(likeness=control.likeness[..., :0]), start[-2:])[1]
-    return weights if gain - heaping > least else None
+def _heaping(control: Trial, start: list[float]) -> float:
+    """What donors chosen at random gain, as they do where values are heaped on tens."""
+    return _maximised(control._replace(likeness=control.likeness[..., :0]), start)[1]
 
 
 def _maximised(trial: Trial, start: list[float]) -> tuple[Tensor, float]:

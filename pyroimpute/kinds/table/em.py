@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from pyroimpute.kinds.table.gaussian import RowGaussian
+from pyroimpute.kinds.table.gaussian import RowGaussian, by_cost
 
 SHRINKAGES = (0.0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.95)
 FOLDS = 4
@@ -49,13 +49,13 @@ class GaussianFit:
         self.gaussian, self.features, self.known = gaussian, features, known
         weights = features.new_ones(features.shape[:2]) if weights is None else weights
         self.weights = (weights / weights.sum(1, keepdim=True)).double()
-        owners = self._blocked(owners, -1)
+        owners = gaussian.blocked(owners, -1)
         self.same_column = owners[:, None] == owners[..., None]
         rows = known[0].sum(0).clamp(min=1)
         # A level or a value that some rows share could look exactly determined by chance.
         values = features[0].where(known[0], torch.nan)
         commonest = (values == values.nanmedian(0).values).sum(0) / rows
-        self.ridge = self._blocked(LEAST_VARIANCE + 2 * commonest / rows, 1.0).double()
+        self.ridge = gaussian.blocked(LEAST_VARIANCE + 2 * commonest / rows, 1.0).double()
         # With few rows for a block's size, holes drawn from the fit would only confirm it.
         crowding = gaussian.slots.shape[1] / float(rows.float().median())
         self.least_shrinkage = min(0.5, crowding**3)
@@ -92,14 +92,13 @@ class GaussianFit:
                 losses[index] += misfit + 2 * root.diagonal(0, -2, -1).log().sum()
         self.shrinkage = choices[int(losses.argmin())]
 
-    def _blocked(self, features: Tensor, padding: float = 0.0) -> Tensor:
-        padded = torch.cat([features, torch.full_like(features[..., :1], padding)], -1)
-        return padded[..., self.gaussian.slots]
-
     def _moments(self, encoder: Encoder, weights: Tensor) -> Moments:
         shape = (*weights.shape, -1)
         z, scale = (each.reshape(shape).double() for each in encoder(self.features.flatten(0, 1)))
-        x, weights = self._blocked(self.features).double().transpose(1, 2), weights[..., None]
+        x, weights = (
+            self.gaussian.blocked(self.features, 0).double().transpose(1, 2),
+            weights[..., None],
+        )
         mean, latent_mean = (x * weights[:, None]).sum(2), (z * weights).sum(1)
         x = (x - mean[:, :, None]) * weights[:, None].sqrt()
         z = (z - latent_mean[:, None]) * weights.sqrt()
@@ -129,9 +128,7 @@ class GaussianFit:
 def drawn(gaussian: RowGaussian, features: Tensor, known: Tensor, generator: Generator) -> Tensor:
     """Features (members, rows, width) with fresh draws in their holes."""
     members, _, width = features.shape
-    holes = (~known[0]).sum(1)
-    # Rows with about as many holes go together, because a lot costs what its worst row does.
-    order = holes.argsort(stable=True)[int((holes == 0).sum()) :]
+    order = by_cost(known[0], ~known[0])
     lot = VALUES_AT_ONCE // (members * gaussian.slots.numel() * gaussian.slots.shape[1])
     features = features.clone()
     for rows in order.split(max(1, min(lot, 2048 // members))) if len(order) else ():

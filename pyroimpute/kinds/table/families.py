@@ -6,6 +6,7 @@ values or uniform random numbers (columns, k). Values are in the table's own uni
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,7 +16,9 @@ from torch.nn import functional as F
 from pyroimpute.kinds.table.lines import ALL, BrokenLines, Columns, keep
 from pyroimpute.likelihoods.choice import choose
 from pyroimpute.likelihoods.normal import log_mean_density, truncated_quantile, upper_tail
-from pyroimpute.schema.scale import NumberScale
+
+if TYPE_CHECKING:
+    from pyroimpute.schema.scale import NumberScale
 
 SHAPE_GAIN = 0.4
 LOG_SCALES = (-9.0, 0.1)  # no wider than the column itself, or nearly
@@ -38,7 +41,7 @@ class Numbers(nn.Module):
     nodes: Tensor
     width = 1  # of an expectation
 
-    def __init__(self, scales: Sequence[NumberScale], components: int) -> None:
+    def __init__(self, scales: Sequence["NumberScale"], components: int) -> None:
         super().__init__()
         self.columns, self.size = len(scales), 3 * components - 1
         lines = [scale.edge_line() for scale in scales]

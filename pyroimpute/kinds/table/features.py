@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pyroimpute.kinds.table.lines import BrokenLines, keep
-from pyroimpute.schema.scale import NumberScale
+
+if TYPE_CHECKING:
+    from pyroimpute.schema.scale import NumberScale
 
 ONE_HOT = 2.5  # brings a level's spread near a score's
 MAX_SCORE = 8.0
@@ -43,7 +46,7 @@ class RowFeatures(nn.Module):
     one_hot_levels: Tensor  # for each column; 0 for numbers and long labels
     long_starts: Tensor
 
-    def __init__(self, scales: Sequence[NumberScale], levels: Sequence[int]) -> None:
+    def __init__(self, scales: Sequence["NumberScale"], levels: Sequence[int]) -> None:
         super().__init__()
         self.numbers, self.levels = len(scales), list(levels)
         self.widths = [1] * self.numbers + list(map(label_width, levels))

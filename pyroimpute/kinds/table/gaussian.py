@@ -109,6 +109,10 @@ class RowGaussian(nn.Module):
         self.register_buffer("latent_mean", torch.zeros(latent_dim))
         self.register_buffer("latent_precision", torch.zeros(latent_dim, latent_dim))
 
+    def blocked(self, features: Tensor, padding: float) -> Tensor:
+        """(..., width) as (..., blocks, size)."""
+        return F.pad(features, (0, 1), value=padding)[..., self.slots]
+
     def forward(self, features: Tensor, seen: Tensor, hidden: Tensor) -> Conditional:
         """All are (n, width). Features that are neither seen nor hidden are summed out."""
         (rows, width), (blocks, size) = features.shape, self.slots.shape
@@ -121,12 +125,11 @@ class RowGaussian(nn.Module):
         prior = self.latent_precision.view(members, latent_dim, latent_dim).double()
         pulls = precision @ loadings
 
-        def blocked(cells: Tensor, padding: float) -> Tensor:
-            padded = torch.cat([cells, cells.new_full((rows, 1), padding)], 1)
-            return padded[:, self.slots].view(members, -1, blocks, size)
+        def by_member(cells: Tensor, padding: float) -> Tensor:
+            return self.blocked(cells, padding).view(members, -1, blocks, size)
 
-        order, unseen = _packing(blocked(2 * seen.byte() + hidden, 2))
-        shifts = (blocked(features, 0) - mean) * blocked(seen, 0)
+        order, unseen = _packing(by_member(2 * seen.byte() + hidden, 2))
+        shifts = (by_member(features, 0) - mean) * by_member(seen, 0)
         forces = (shifts.transpose(1, 2) @ precision).transpose(1, 2)
 
         which = torch.arange(members * blocks, device=order.device).view(members, 1, blocks, 1)
@@ -196,3 +199,9 @@ def slots_of(owners: np.ndarray, blocks: Sequence[int], steps: np.ndarray) -> np
     ):
         slots[block, : len(features)] = features
     return slots
+
+
+def by_cost(seen: Tensor, wanted: Tensor) -> Tensor:
+    """The rows with a wanted cell, fewest unseen first: a lot costs what its worst row does."""
+    rows = wanted.any(1).nonzero()[:, 0]
+    return rows[(~seen[rows]).sum(1).argsort(stable=True)]

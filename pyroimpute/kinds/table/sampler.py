@@ -1,6 +1,6 @@
 """A table's distribution over events: rows of numbers, with labels as their codes."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -13,8 +13,10 @@ from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError
 from pyroimpute.holes import row_holes
 from pyroimpute.kinds.table.donors import NEARBY_ROWS, donors_of
+from pyroimpute.kinds.table.gaussian import by_cost
 from pyroimpute.kinds.table.likelihood import RowLikelihood
 from pyroimpute.kinds.table.networks import RowDecoder
+from pyroimpute.member import Member
 from pyroimpute.sampler import Domain, Sampler
 from pyroimpute.schema.columns import Column
 from pyroimpute.schema.overrides import some_of
@@ -53,21 +55,31 @@ class TableSampler(Sampler):
         generator: Generator | None,
         latents: Tensor | None = None,
     ) -> Tensor:
-        def infer(batch: Batch, fixed: Tensor | None) -> Tensor:
-            return inference.draw(self.members, batch, count, generator, fixed)
+        batch, rows = self._to_fill(values, holes)
+        fixed = None if latents is None else latents[rows]
+        drawn = inference.draw(self.members, batch[rows], count, generator, fixed)
+        return self._completed(values, holes, batch, rows, drawn)
 
-        return self._filled(values, holes, latents, count, infer)
+    def draws_by(
+        self, values: Tensor, holes: Tensor, turns: Iterable[tuple[Member, Generator | None]]
+    ) -> Iterator[Tensor]:
+        """One completion by each member given. They share the search for donors."""
+        batch, rows = self._to_fill(values, holes)
+        holed = batch[rows]
+        for member, generator in turns:
+            drawn = inference.draw([member], holed, 1, generator)
+            yield self._completed(values, holes, batch, rows, drawn)[0]
 
     def mean(self, values: Tensor, holes: Tensor, latents: Tensor | None = None) -> Tensor:
-        def infer(batch: Batch, fixed: Tensor | None) -> Tensor:
-            return inference.mean(self.members, batch, fixed)[None]
-
-        return self._filled(values, holes, latents, 1, infer)[0]
+        batch, rows = self._to_fill(values, holes)
+        fixed = None if latents is None else latents[rows]
+        means = inference.mean(self.members, batch[rows], fixed)
+        return self._completed(values, holes, batch, rows, means[None])[0]
 
     def label_probabilities(self, values: Tensor, holes: Tensor, filled: Tensor) -> Tensor:
         """The probability of each label in `filled`, given the row's seen cells. 1 elsewhere."""
-        batch = self._to_fill(values, holes)
-        rows, chances = self._holed(batch), torch.ones_like(batch.values)
+        batch, rows = self._to_fill(values, holes)
+        chances = torch.ones_like(batch.values)
         if len(rows):
             expected = inference.expectation(self.members, batch[rows])
             labels = modelled(self.schema, filled.to(batch.values))[rows].nan_to_num()
@@ -89,7 +101,7 @@ class TableSampler(Sampler):
         rest = modelled(self.schema, legal.masked_fill(holes, torch.nan))
         whole = rest.where(~rest.isnan(), modelled(self.schema, legal))
         batch = self._with_donors(Batch.with_unknown(whole, whole.isnan()).hide(rest.isnan()))
-        rows = self._holed(batch)
+        rows = by_cost(batch.seen, batch.hidden)
         fixed = None if latents is None else latents[rows]
         scores = inference.log_likelihood(
             self.members, batch[rows], particles, generator, fixed, shared
@@ -157,10 +169,12 @@ class TableSampler(Sampler):
         outside = (values.frac() > 0) | (values < 0) | (values >= self._levels)
         return (outside & (self._levels > 0)) | values.isinf()
 
-    def _to_fill(self, values: Tensor, holes: Tensor) -> Batch:
+    def _to_fill(self, values: Tensor, holes: Tensor) -> tuple[Batch, Tensor]:
+        """The table as the networks see it, and which of its rows they are needed for."""
         values = values.masked_fill(holes, torch.nan).to(self._device)
         rows = modelled(self.schema, values.masked_fill(self._strange(values), torch.nan))
-        return self._with_donors(Batch.to_fill(rows, rows.isnan()))
+        batch = self._with_donors(Batch.to_fill(rows))
+        return batch, by_cost(batch.seen, batch.hidden)
 
     def _with_donors(self, batch: Batch) -> Batch:
         if self.items_together == 1 or not batch.seen.any():
@@ -170,24 +184,11 @@ class TableSampler(Sampler):
         rows = torch.arange(len(batch), device=self._device) % len(table)
         return replace(batch, context=donors_of(table)[rows])
 
-    @staticmethod
-    def _holed(batch: Batch) -> Tensor:
-        """The rows with hidden cells, by their number: a piece costs what its worst row does."""
-        rows = batch.hidden.any(1).nonzero()[:, 0]
-        return rows[(~batch.seen[rows]).sum(1).argsort(stable=True)]
-
-    def _filled(
-        self,
-        values: Tensor,
-        holes: Tensor,
-        latents: Tensor | None,
-        count: int,
-        infer: Callable[[Batch, Tensor | None], Tensor],
+    def _completed(
+        self, values: Tensor, holes: Tensor, batch: Batch, rows: Tensor, inferred: Tensor
     ) -> Tensor:
-        batch = self._to_fill(values, holes)
-        rows = self._holed(batch)
-        inferred = infer(batch[rows], None if latents is None else latents[rows])
-        whole = batch.values.repeat(count, 1, 1).index_copy(1, rows, inferred)
+        """`inferred` is (count, rows, modelled columns)."""
+        whole = batch.values.repeat(len(inferred), 1, 1).index_copy(1, rows, inferred)
         return self._events(whole, self._constants).to(values).where(holes, values)
 
 

@@ -7,6 +7,7 @@ from torch import Generator, Tensor, nn
 
 from pyroimpute import inference
 from pyroimpute.batch import Batch
+from pyroimpute.kinds.table.gaussian import by_cost
 from pyroimpute.randomness import private_generator
 from pyroimpute.stages import PartialStage
 from pyroimpute.training.source import ShuffledItems
@@ -19,11 +20,11 @@ FIRST_REDRAW = 50  # steps: before that the Gaussian's stand-ins are the better
 def redrawn(stage: PartialStage, rows: Batch, members: int, seed: int) -> Tensor:
     """(members * n, columns): for each member of a stack, the rows with their holes drawn."""
     generator = private_generator(seed, device=rows.values.device)
-    holes, values = (~rows.seen).sum(1), rows.values.repeat(members, 1, 1)
-    order = holes.argsort(stable=True)[int((holes == 0).sum()) :]
+    unfilled, values = Batch.hiding(rows.values, ~rows.seen), rows.values.repeat(members, 1, 1)
+    order = by_cost(unfilled.seen, unfilled.hidden)
     cells = members * rows.values.shape[1] * stage.likelihood.cost
     for some in order.split(max(1, inference.CELLS_AT_ONCE // cells)) if len(order) else ():
-        batch = Batch.hiding(rows.values, ~rows.seen)[some.repeat(members)]
+        batch = unfilled[some.repeat(members)]
         encoding = stage.encode(batch)
         output = stage.decoder(encoding.draw(1, generator)[0], encoding.skips)
         drawn = stage.likelihood.draw(output, batch.hidden, generator)
