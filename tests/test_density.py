@@ -107,7 +107,7 @@ def walks(count, length, seed):
 
 @pytest.fixture(scope="module")
 def walker():
-    return pyroimpute.fit(walks(2000, 16, 0), steps=250, verbose=False)
+    return pyroimpute.fit(walks(2000, 16, 0), steps=400, verbose=False)
 
 
 def moments_by_density(imputer, x, missing, drawn):
@@ -148,9 +148,8 @@ def test_a_gap_is_a_path_and_scores_as_one(walker):
     covariance, hidden = np.kron(np.ones((2, 2)), steps) + 0.09 * np.eye(32), np.tile(gap, 2)
     left = np.linalg.inv(np.linalg.inv(covariance)[hidden][:, hidden])
     exact = -np.linalg.slogdet(2 * np.pi * np.e * left)[1] / 2
-    assert walker.log_prob(truth, gap, 8).mean() == pytest.approx(
-        exact, abs=3
-    )  # independent cells would score about 12 less
+    # Independent cells would score about 12 less.
+    assert walker.log_prob(truth, gap, 8).mean() == pytest.approx(exact, abs=2.5)
 
 
 def test_a_photographs_colours_and_its_white():

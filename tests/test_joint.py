@@ -98,7 +98,9 @@ def test_the_flow_shows_two_modes_that_a_gaussian_cannot():
     assert (np.abs(along - 0.5) < 0.15).mean() < 0.05
 
 
-def test_an_interaction_survives_unrelated_columns():
+@pytest.fixture(scope="module")
+def product_slopes():
+    """Of a column on the product of two others, without holes and filled."""
     random = np.random.default_rng(0)
     x = random.normal(size=(1000, 13))
     x[:, 0] = x[:, 1] * x[:, 2] + 0.7 * random.normal(size=1000)
@@ -107,7 +109,18 @@ def test_an_interaction_survives_unrelated_columns():
     )
     tables = [x, *pyroimpute.fit(x, holes).impute(x, holes, draws=5, seed=0)]
     whole, *filled = (np.polyfit(each[:, 1] * each[:, 2], each[:, 0], 1)[0] for each in tables)
-    assert np.mean(filled) == pytest.approx(whole, abs=0.15)  # a linear model gives about 0.5
+    return whole, np.mean(filled)
+
+
+def test_an_interaction_survives_unrelated_columns(product_slopes):
+    whole, filled = product_slopes
+    assert filled == pytest.approx(whole, abs=0.15)  # a linear model gives about 0.5
+
+
+@pytest.mark.xfail(reason="An interaction is still shrunk by about a tenth.")
+def test_an_interaction_keeps_its_size(product_slopes):
+    whole, filled = product_slopes
+    assert filled == pytest.approx(whole, abs=0.1)
 
 
 def test_a_wide_table_keeps_relations_that_the_latent_cannot_hold():

@@ -289,10 +289,7 @@ def test_the_distributions_work_in_a_pyro_model(table_model, holed, survey):
         assert list(frame[name][seen[name]]) == list(survey[name][:8][seen[name]])
     guess = table_model.best_guess(holed[:8])
     assert list(table_model.to_frame(predictive.mean).price) == list(guess.price)
-    assert table_model.posterior(holed[:8], member=4).rsample().shape == (
-        8,
-        table_model.model.full_settings.latent_dim,
-    )
+    assert table_model.posterior(holed[:8], member=4).rsample().shape == (8, 1)
 
 
 def test_evaluate_beats_the_mean(table_model, survey):
