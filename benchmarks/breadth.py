@@ -20,15 +20,12 @@ from protocol import print_row
 from torch import nn
 
 import pyroimpute
-from pyroimpute import fitting
-from pyroimpute.analysis import plots, table_checks, table_plots
-from pyroimpute.analysis.figures import save_figure
-from pyroimpute.courses.choosing import Wishes, course_for
+from pyroimpute.analysis import image_plots, table_checks
+from pyroimpute.api import Run, fit_model
+from pyroimpute.config import DataOptions, FitOptions, TableOptions
 from pyroimpute.devices import has_bfloat16
-from pyroimpute.files.tables import open_table
-from pyroimpute.filling.table import Layout, TableFiller
-from pyroimpute.schema.overrides import Overrides
-from pyroimpute.training.budget import Budget
+from pyroimpute.io.table_filling import TableFiller, TableRequest
+from pyroimpute.io.tables import open_table
 
 STEPS = 30
 random = np.random.default_rng(0)
@@ -140,9 +137,7 @@ def time_table_extras(imputer, frame):
     )
 
     def plot():
-        save_figure(
-            table_plots.plot_checks(table_checks.table_checks(imputer, frame)), Path("table.png")
-        )
+        table_checks.plot_checks(table_checks.table_checks(imputer, frame)).savefig("table.png")
 
     report(
         "that table: plot, with its refit", plot, "plot", "table", *model, "--table", "table.csv"
@@ -172,7 +167,7 @@ def time_digits():
     report("100 digits: log_prob", lambda: mnist.log_prob(x[:100], missing))
 
     def plot():
-        save_figure(plots.plot_draws({"mnist": mnist}, x[:1], missing), Path("draws.png"))
+        image_plots.plot_draws({"mnist": mnist}, x[:1], missing).savefig("draws.png")
 
     report(
         "one digit: plot draws",
@@ -186,7 +181,7 @@ def time_digits():
     )
 
 
-@mock.patch("pyroimpute.inference.draw", lambda members, batch, *_: batch.values[None])
+@mock.patch("pyroimpute.sampling.inference.draw", lambda members, batch, *_: batch.values[None])
 def files():
     """All that `impute --table` does but run the networks, beside pandas reading and writing."""
     frame = table(200_000)
@@ -201,8 +196,12 @@ def files():
     for form, theirs in by_pandas.items():
 
         def ours(form=form):
-            source = open_table(Path(f"table.{form}"), Overrides(), imputer.schema, sampled=False)
-            TableFiller(imputer, source, Layout()).write(Path(f"out.{form}"), 0, lambda rows: None)
+            source = open_table(
+                Path(f"table.{form}"), TableOptions(), imputer.schema, sampled=False
+            )
+            TableFiller(imputer, source, TableRequest(seed=0)).write(
+                Path(f"out.{form}"), lambda rows: None
+            )
 
         print_row(form, *(f"{min(seconds(job) for _ in range(2)):.2f}" for job in (ours, theirs)))
 
@@ -212,15 +211,17 @@ def step():
     print_row("", "step, ms", "its convolutions, ms")
     photograph = np.moveaxis(picture(600, 800), -1, 0)[None]
     for name, data in (("digits", "mnist-sample"), ("colour patches", photograph)):
-        course, calls = course_for(data, None, Wishes()), {}
-        model = fitting.fitted(course, fitting.Run(Budget(60), 0, "cpu", False))
-        stage, batch_size = model.partial[0], course.recipe.paces["partial"].batch_size
+        plans, calls = [], {}
+        run = Run(verbose=False, announce=plans.append)
+        model = fit_model(data, None, DataOptions(), FitOptions(steps=60, device="cpu"), run)
+        stage = model.partial[0]
+        batch_size = plans[0].hyperparameters.schedules["partial"].batch_size
         for module in stage.modules():
             if isinstance(module, nn.Conv2d):
                 module.register_forward_pre_hook(
                     lambda own, given, calls=calls: calls.update({own: given[0]})
                 )
-        stage.terms(course.items[torch.arange(batch_size)])
+        stage.terms(plans[0].dataset[torch.arange(batch_size)])
         dtype = torch.bfloat16 if has_bfloat16(torch.device("cpu")) else torch.float32
         calls = {
             own.to(dtype).requires_grad_(): given.to(dtype).requires_grad_()

@@ -7,8 +7,8 @@ import torch
 from protocol import contender, print_row
 
 from pyroimpute.analysis.scores import energy_score
-from pyroimpute.files.datasets import read_dataset
-from pyroimpute.holes import mixed_holes
+from pyroimpute.io.datasets import read_dataset
+from pyroimpute.kinds.grid.holes import mixed_holes
 from pyroimpute.randomness import private_generator
 
 ITEMS, DRAWS = 2000, 10

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 import pyroimpute
-from pyroimpute.files.datasets import read_dataset
+from pyroimpute.io.datasets import read_dataset
 
 # From float32 images (n, 1, 28, 28), NaN where missing, and a count m, to (m, n, 1, 28, 28).
 Draw = Callable[[np.ndarray, int], np.ndarray]

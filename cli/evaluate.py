@@ -6,6 +6,9 @@ from typing import Any
 
 import click
 
+from pyroimpute.config import DataOptions
+from pyroimpute.io import is_table_file
+
 from . import options
 from .options import COUNT, DATA_HELP, EXISTING_FILE, SEED, say
 
@@ -47,15 +50,13 @@ def evaluate(
 ) -> None:
     """Hide part of some data and score the model's fills. Lower is better."""
     import pyroimpute
-    from pyroimpute.analysis.samples import some_items
-    from pyroimpute.courses.choosing import Wishes
-    from pyroimpute.files.datasets import read_holes, trained_on
+    from pyroimpute.io.datasets import read_holes, sample_items, trained_on
 
     imputer = pyroimpute.load(model, device)
-    if imputer.model.schema.kind == "table":
+    if is_table_file(data):
         options.refuse_options(["mask", "invert_mask"], "is not for tables")
-    wishes = Wishes(overrides=options.overrides(reading), data_dir=data_dir)
-    truth = some_items(data, imputer.model.schema, wishes, items, seed, test=True)[0]
+    data_options = DataOptions(table=options.table_options(reading), data_dir=data_dir)
+    truth = sample_items(data, imputer.schema, data_options, items, seed, test=True)[0]
     if any(trained_on(record.data, data) for record in imputer.model.history):
         say(f"The model was trained on {data}, so these scores flatter it. Use held-out data.")
     holes = read_holes(mask, invert_mask) if mask else None

@@ -1,24 +1,21 @@
 """impute: its options, and which of them go with which kind of input."""
 
+import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from pyroimpute.errors import InputError
+from pyroimpute.writing import check_output, protect_inputs
 
 from . import options
-from .impute_array import impute_array
 from .impute_images import impute_images
 from .impute_table import FITTING_OPTIONS, impute_table
-from .options import COUNT, EXISTING, PATH, SEED
+from .options import COUNT, EXISTING, PATH, SEED, say
 
 COMMON = ("model", "out", "draws", "best_guess", "seed", "device", "overwrite")
-COMMANDS: dict[str, Callable[..., None]] = {
-    "table": impute_table,
-    "image": impute_images,
-    "array": impute_array,
-}
 OWN_OPTIONS = {
     "table": (
         "with_original",
@@ -81,12 +78,54 @@ OWN_OPTIONS = {
 @click.option("--save-model", type=PATH, help="Keep the model fitted on the table.")
 def impute(**given: Any) -> None:
     """Fill the holes in a table, images or an array. Observed values come back exactly."""
-    if len(kinds := [kind for kind in OWN_OPTIONS if given[kind]]) != 1:
+    if len(inputs := [option for option in OWN_OPTIONS if given[option]]) != 1:
         raise InputError(f"Give one of {', '.join(map(options.flag, OWN_OPTIONS))}.")
-    own = (kind := kinds[0], *COMMON, *OWN_OPTIONS[kind])
-    options.refuse_options(given.keys() - own, f"does not go with {options.flag(kind)}")
+    own = (option := inputs[0], *COMMON, *OWN_OPTIONS[option])
+    options.refuse_options(given.keys() - own, f"does not go with {options.flag(option)}")
     if given["best_guess"] and (given["draws"] or 1) > 1:
         raise InputError("--best-guess gives one completion. Leave out either it or --draws.")
     if given["invert_mask"] and not given["mask"]:
         raise InputError("--invert-mask needs a --mask.")
-    COMMANDS[kind](**{name: given[name] for name in own})
+    commands: dict[str, Callable[..., None]] = {
+        "table": impute_table,
+        "image": impute_images,
+        "array": _impute_array,
+    }
+    commands[option](**{name: given[name] for name in own})
+
+
+def _impute_array(
+    array: Path,
+    mask: Path | None,
+    invert_mask: bool,
+    model: str | None,
+    out: Path | None,
+    draws: int | None,
+    best_guess: bool,
+    seed: int | None,
+    candidates: int | None,
+    device: str,
+    overwrite: bool,
+) -> None:
+    if model is None:
+        raise InputError(f"--array needs a --model. Make one with: pyroimpute train --data {array}")
+    if out is None or out.is_dir():
+        out = (out or Path()) / f"{array.stem}-imputed.npy"
+    check_output(out, [".npy"])
+    if not overwrite:
+        protect_inputs([array, mask], [out], "Choose another --out, or add --overwrite.")
+
+    from pyroimpute.api import load
+    from pyroimpute.io.filling import CELLS_AT_ONCE, ArrayFiller, Request
+    from pyroimpute.randomness import some_seed
+
+    filler = ArrayFiller(load(model, device), array, mask, invert_mask)
+    request = Request(
+        seed=some_seed(seed), draws=draws, best_guess=best_guess, candidates=candidates
+    )
+    cells = math.prod(filler.shape)
+    with options.progress(
+        total := cells * (draws or 1), "Filling", total > CELLS_AT_ONCE
+    ) as advance:
+        filler.write(out, request, advance)
+    say(f"{array}: {filler.missing_cells / cells:.1%} of the values are missing. Wrote {out}.")

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from pyroimpute.errors import InputError
-from pyroimpute.files.writing import check_output, protect_inputs
+from pyroimpute.writing import check_output, protect_inputs
 
 from . import options
 from .options import say
@@ -28,11 +28,10 @@ def impute_images(
     sheet: Path | None,
     overwrite: bool,
 ) -> None:
-    from pyroimpute.files.holed import paired_files, read_holed
-    from pyroimpute.files.images import WRITABLE, write_picture
-    from pyroimpute.files.sheet import Sheet
+    from pyroimpute.io.images import WRITABLE, Picture, paired_files, read_holed, write_picture
 
-    pairs, draws = paired_files(image, mask), draws or 1
+    pairs = paired_files(image, mask)
+    draws = draws or 1
     out, target = _targets(image, [file for file, _ in pairs], out, draws)
     extras = [check_output(sheet, WRITABLE)] if sheet else []
     if not overwrite:
@@ -40,11 +39,19 @@ def impute_images(
         outputs = (target(file, number) for file, _ in pairs for number in range(draws))
         protect_inputs(inputs, chain(outputs, extras), "Choose another name, or add --overwrite.")
 
-    from pyroimpute.api import load_grid_imputer
-    from pyroimpute.filling.images import ImageFiller, Job
+    from pyroimpute.api import load
+    from pyroimpute.io.filling import Request
+    from pyroimpute.io.image_filling import Job, Sheet, check_picture, fill_pictures
+    from pyroimpute.kinds.grid.images import ImageSchema
+    from pyroimpute.randomness import some_seed
 
-    imputer, shares, page = load_grid_imputer(model or "mnist", device), [], Sheet()
-    filler = ImageFiller(imputer, None if best_guess else draws, seed, candidates)
+    imputer = load(model or "mnist", device)
+    schema = ImageSchema.expect(imputer.schema)
+    request = Request(
+        seed=some_seed(seed), draws=draws, best_guess=best_guess, candidates=candidates
+    )
+    shares = []
+    page = Sheet()
 
     def jobs() -> Iterator[Job]:
         for file, mask_file in pairs:
@@ -53,7 +60,7 @@ def impute_images(
                 share = job.holed.holes.mean()
                 if len(pairs) <= LISTED or share in (0, 1):
                     say(f"{file}: {_describe(share)}")
-                filler.check(job, digits_only=model is None)
+                check_picture(schema, job, digits_only=model is None)
             except InputError as error:
                 if not image.is_dir():
                     raise
@@ -62,13 +69,16 @@ def impute_images(
             shares.append(share)
             yield job
 
+    def save(job: Job, number: int, completion: Picture) -> None:
+        path = target(job.file, number)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_picture(completion, path)
+        if sheet:
+            page.add(job.file, job.holed, completion)
+        advance(1)
+
     with options.progress(len(pairs) * draws, "Filling", image.is_dir()) as advance:
-        for job, number, completion in filler.completions(jobs()):
-            (path := target(job.file, number)).parent.mkdir(parents=True, exist_ok=True)
-            write_picture(completion, path)
-            if sheet:
-                page.add(job.file, job.holed, completion)
-            advance(1)
+        fill_pictures(imputer, jobs(), request, save)
     if shares and sheet:
         write_picture(page.picture(), sheet)
     if shares and len(pairs) > LISTED:
@@ -83,8 +93,7 @@ def _targets(
     image: Path, files: Sequence[Path], out: Path | None, draws: int
 ) -> tuple[Path, Callable[[Path, int], Path]]:
     """Where the output goes, and the file there for each draw of each image."""
-    from pyroimpute.files.holed import by_stem
-    from pyroimpute.files.images import LOSSLESS, LOSSY, WRITABLE
+    from pyroimpute.io.images import LOSSLESS, LOSSY, WRITABLE, by_stem
 
     name = f"{image.resolve().name if image.is_dir() else image.stem}-imputed"
     if draws == 1 and not image.is_dir():

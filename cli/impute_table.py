@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pyroimpute.config import DataOptions, FitOptions
 from pyroimpute.errors import InputError
-from pyroimpute.files.suffixes import PARQUET_SUFFIXES, TABLE_SUFFIXES
-from pyroimpute.files.writing import check_model_output, check_output, protect_inputs
+from pyroimpute.io import PARQUET_SUFFIXES, TABLE_SUFFIXES
+from pyroimpute.writing import check_model_output, check_output, protect_inputs
 
 from . import options
 from .options import say
 
 if TYPE_CHECKING:
-    from pyroimpute.files.tables import TableFile
-    from pyroimpute.imputers.table import TableImputer
+    from pyroimpute.imputer import Imputer
+    from pyroimpute.io.tables import TableFile
 
 FITTING_OPTIONS = (*options.COLUMN_OPTIONS, "steps", "minutes", "save_model")
 ONE_DRAW = (
@@ -30,33 +31,28 @@ def impute_table(table: Path, out: Path | None, **given: Any) -> None:
         )
     out = _checked_out(table, out, given)
 
-    from pyroimpute.filling.table import Layout, TableFiller
+    from pyroimpute.io.table_filling import TableFiller, TableRequest
+    from pyroimpute.randomness import some_seed
 
-    layout = Layout(
-        *(
-            given[name]
-            for name in ("draws", "best_guess", "with_original", "indicators", "interval")
-        )
-    )
+    asked = ("draws", "best_guess", "with_original", "indicators", "interval")
+    request = TableRequest(seed=some_seed(given["seed"]), **{name: given[name] for name in asked})
     if out.suffix.lower() in PARQUET_SUFFIXES:
-        from pyroimpute.files.tables.parquet import arrow
+        from pyroimpute.io.tables.parquet import arrow
 
         arrow()  # before the fit, not after it
-    source, imputer = table_and_imputer(table, given, layout.check)
-    filler, passes = (
-        TableFiller(imputer, source, layout),
-        (layout.draws or 1) + layout.with_original,
-    )
+    source, imputer = table_and_imputer(table, given, request.check)
+    filler = TableFiller(imputer, source, request)
+    passes = (request.draws or 1) + request.with_original
     with options.progress(
-        passes * source.rows, "Filling", source.rows > source.part_rows
+        passes * source.rows, "Filling", source.rows > source.chunk_rows
     ) as advance:
-        filler.write(out, given["seed"], advance)
+        filler.write(out, advance)
     for notice in filler.notices:
         say(notice)
-    each = f" in each of {layout.draws} draws" if (layout.draws or 1) > 1 else ""
+    each = f" in each of {request.draws} draws" if (request.draws or 1) > 1 else ""
     cells = f"{filler.filled_cells:,} cell{'s' * (filler.filled_cells != 1)}"
     say(f"Wrote {out}, with {cells} filled{each}.")
-    if not (layout.draws or layout.best_guess):
+    if not (request.draws or request.best_guess):
         say(ONE_DRAW)
 
 
@@ -77,39 +73,41 @@ def _checked_out(table: Path, out: Path | None, given: dict[str, Any]) -> Path:
 
 def table_and_imputer(
     path: Path, given: dict[str, Any], check: Any = None, sampled: bool = False
-) -> tuple["TableFile", "TableImputer"]:
+) -> tuple["TableFile", "Imputer"]:
     """The file, and the model given or else one fitted on it. `check` sees the columns' names."""
-    from pyroimpute import fitting
-    from pyroimpute.api import load
-    from pyroimpute.courses.table import table_course
-    from pyroimpute.files.datasets import lasting_name
-    from pyroimpute.files.tables import open_table
-    from pyroimpute.imputers.table import TableImputer
-    from pyroimpute.training.budget import Budget
+    from pyroimpute.api import Run, fit_model, load
+    from pyroimpute.imputer import Imputer
+    from pyroimpute.io.datasets import lasting_name
+    from pyroimpute.io.tables import open_table
 
-    imputer, overrides = None, options.overrides(given)
+    imputer = None
+    table = options.table_options(given)
     if given["model"]:
         options.refuse_options(given.keys() & FITTING_OPTIONS, "is for fitting, not for a --model")
-        if not isinstance(loaded := load(given["model"], given["device"]), TableImputer):
-            raise InputError(f"{given['model']} is a model of {loaded.model.schema}, not a table.")
-        imputer = loaded
-    budget = Budget(given["steps"], given["minutes"])
-    source = open_table(
-        path, overrides, imputer.schema if imputer else None, sampled or not imputer
+        imputer = load(given["model"], given["device"])
+    fit_options = FitOptions(
+        steps=given["steps"],
+        minutes=given["minutes"],
+        seed=given["seed"] or 0,
+        device=given["device"],
     )
+    source = open_table(path, table, imputer.schema if imputer else None, sampled or not imputer)
     if check:
         check(source.names)
     if imputer:
         for note in source.notes:
             say(note)
         return source, imputer
-    course = table_course(source, None, None, overrides, None)
-    some = f", fitted on {len(source.sample):,} at random" * (len(source.sample) < source.rows)
-    for line in (f"{path}: {source.rows:,} rows{some}.", *course.notes):
-        say(line)
-    name = lasting_name(str(path))
-    run = fitting.Run(budget, given["seed"] or 0, given["device"], None, name)
-    imputer = TableImputer(fitting.fitted(course, run))
+
+    def announce(plan: Any) -> None:
+        some = f", fitted on {len(source.sample):,} at random" * (len(source.sample) < source.rows)
+        for line in (f"{path}: {source.rows:,} rows{some}.", *plan.notes):
+            say(line)
+
+    run = Run(announce=announce, data_name=lasting_name(str(path)))
+    imputer = Imputer(
+        fit_model(source.training_rows(), None, DataOptions(table=table), fit_options, run)
+    )
     if saved := given.get("save_model"):
         imputer.save(saved, given["overwrite"])
         say(f"Saved the model as {saved}.")

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from pyroimpute.recipe import STAGE_TITLES
+from pyroimpute.config import STAGE_TITLES
 
 
 @click.command()
@@ -12,19 +12,19 @@ from pyroimpute.recipe import STAGE_TITLES
 @click.option("--json", "as_json", is_flag=True, help="Print every setting, as JSON.")
 def info(model: str, as_json: bool) -> None:
     """Describe MODEL (a file, or mnist) and how it was trained."""
-    from pyroimpute.checkpoint import load_model, model_path, settings_of
-    from pyroimpute.files.tensors import FORMAT_VERSION
+    from pyroimpute.checkpoint import FORMAT_VERSION, load_model, model_path, settings_of
 
     loaded = load_model(model)
     if as_json:
         click.echo(json.dumps({"format_version": FORMAT_VERSION, **settings_of(loaded)}, indent=2))
         return
-    path, two = model_path(model), loaded.partial_settings
+    path = model_path(model)
+    two = loaded.partial_settings
     rows = [
         ("file", f"{path} ({path.stat().st_size / 1e6:.1f} MB, format version {FORMAT_VERSION})"),
         ("data", str(loaded.schema)),
         ("stages", "both" if two else "stage one only: run train-partial to finish the model"),
-        ("members", str(loaded.members)),
+        ("members", str(loaded.ensemble_size)),
         ("parameters", f"{sum(each.numel() for each in loaded.parameters()):,}"),
         ("latent", f"{loaded.full_settings.latent_dim} dimensions"),
     ]
@@ -41,5 +41,5 @@ def info(model: str, as_json: bool) -> None:
         rows += [("", record.command)] if record.command else []
     for name, value in rows:
         click.echo(f"{name:<12}{value}")
-    for line in getattr(loaded.schema, "summary_lines", list)():
+    for line in loaded.schema.summary_lines():
         click.echo(line.encode(errors="replace").decode())

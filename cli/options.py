@@ -1,6 +1,5 @@
 """Options and output that several commands share."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from pyroimpute.config import KINDS, MAX_CANDIDATES, TableOptions
 from pyroimpute.errors import InputError
-from pyroimpute.recipe import KINDS, MAX_CANDIDATES
-from pyroimpute.schema.overrides import Overrides
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
@@ -22,21 +20,6 @@ SEED = click.IntRange(min=0)
 DATA_HELP = (
     "mnist-sample, mnist, fashion-mnist, images, a .npy array, or a CSV, TSV or Parquet table."
 )
-
-
-def together(*decorators: Decorator) -> Decorator:
-    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
-
-
-def say(message: str) -> None:
-    click.echo(message, err=True)
-
-
 data_dir = click.option(
     "--data-dir",
     type=PATH,
@@ -54,13 +37,27 @@ candidates = click.option(
 )
 invert_mask = click.option("--invert-mask", is_flag=True, help="Black is missing, not white.")
 device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+READING_OPTIONS = ("missing", "day_first")
+COLUMN_OPTIONS = ("categorical", "numeric", "ignore", "bounds")
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def say(message: str) -> None:
+    click.echo(message, err=True)
+
+
 budget = together(
     click.option("--steps", type=COUNT, help="Training steps for each stage."),
     click.option("--minutes", type=float, help="Time for all the training."),
 )
-
-READING_OPTIONS = ("missing", "day_first")
-COLUMN_OPTIONS = ("categorical", "numeric", "ignore", "bounds")
 reading = together(
     click.option(
         "--missing", multiple=True, metavar="TOKEN", help="What a table's holes are written as."
@@ -80,7 +77,7 @@ columns = together(
 )
 
 
-def overrides(given: dict[str, Any]) -> Overrides:
+def table_options(given: dict[str, Any]) -> TableOptions:
     """What the table options among a command's values say."""
     bounds = {}
     for entry in given.get("bounds", ()):
@@ -89,9 +86,13 @@ def overrides(given: dict[str, Any]) -> Overrides:
             raise InputError(f"--bounds takes COLUMN=LOW:HIGH, as in age=0:120, not {entry!r}.")
         low, high = limits.split(":")
         bounds[name] = low or None, high or None
-    categorical, numeric, ignore = (tuple(given.get(name, ())) for name in COLUMN_OPTIONS[:3])
-    return Overrides(
-        categorical, numeric, ignore, bounds, given["day_first"], tuple(given["missing"])
+    return TableOptions(
+        categorical=tuple(given.get("categorical", ())),
+        numeric=tuple(given.get("numeric", ())),
+        ignore=tuple(given.get("ignore", ())),
+        bounds=bounds,
+        day_first=given["day_first"],
+        missing_tokens=tuple(given["missing"]),
     )
 
 
@@ -107,7 +108,9 @@ def refuse_options(names: Iterable[str], reason: str) -> None:
 
 
 @contextmanager
-def progress(total: int, label: str, shown: bool) -> Iterator[Callable[[int], None]]:
+def progress(total: int, label: str, shown: bool) -> Iterator[Callable[[int], object]]:
     """Gives a function to tell how many more of the `total` are done."""
-    with click.progressbar(length=total, label=label, file=sys.stderr, hidden=not shown) as bar:
+    from tqdm import tqdm
+
+    with tqdm(total=total, desc=label, disable=None if shown else True, unit_scale=True) as bar:
         yield bar.update

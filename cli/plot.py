@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pyroimpute.config import DataOptions
 from pyroimpute.errors import InputError
-from pyroimpute.files.writing import check_output, protect_inputs
+from pyroimpute.writing import atomic_file, check_output, protect_inputs
 
 from . import options
 from .impute_table import table_and_imputer
 from .options import DATA_HELP, EXISTING_FILE, PATH, SEED, say, together
 
 if TYPE_CHECKING:
-    from pyroimpute.imputers.grid import GridImputer
+    from matplotlib.figure import Figure
+
+    from pyroimpute.imputer import Imputer
 
 FORMATS = (".png", ".pdf", ".svg")
 PLOTTED_ITEMS = 5000
@@ -58,12 +61,9 @@ def latent(
     _check_out(out, image, mask)
     if mask and not image:
         raise InputError("--mask needs an --image.")
-    from pyroimpute.analysis import plots
-    from pyroimpute.analysis.figures import save_figure
-    from pyroimpute.analysis.samples import some_items
-    from pyroimpute.courses.choosing import Wishes
-    from pyroimpute.files.datasets import SAMPLE
-    from pyroimpute.files.holed import read_holed
+    from pyroimpute.analysis import image_plots
+    from pyroimpute.io.datasets import SAMPLE, sample_items
+    from pyroimpute.io.images import read_holed
 
     imputers = _load(models)
     if image:
@@ -72,13 +72,14 @@ def latent(
         # The packaged sample is part of MNIST, and needs no download.
         if not (data := data or (SAMPLE if trained_on == "mnist" else trained_on)):
             raise InputError(f"{models[0]} does not name the data it learnt. Give --data.")
-        items, labels = some_items(data, first.schema, Wishes(data_dir=data_dir), PLOTTED_ITEMS, 0)
+        items, labels = sample_items(
+            data, first.schema, DataOptions(data_dir=data_dir), PLOTTED_ITEMS, 0
+        )
         x, missing = read_holed(image, mask, invert_mask).arrays
-        figure = plots.plot_posterior(imputers, x, missing, items, labels)
+        figure = image_plots.plot_posterior(imputers, x, missing, items, labels)
     else:
-        figure = plots.plot_latent_grids(imputers)
-    save_figure(figure, out)
-    say(f"Wrote {out}.")
+        figure = image_plots.plot_latent_grids(imputers)
+    _save(figure, out)
 
 
 @plot.command()
@@ -98,13 +99,11 @@ def draws(
 ) -> None:
     """A partial image beside each model's draws for it, as the model sees them."""
     _check_out(out, image, mask)
-    from pyroimpute.analysis import plots
-    from pyroimpute.analysis.figures import save_figure
-    from pyroimpute.files.holed import read_holed
+    from pyroimpute.analysis import image_plots
+    from pyroimpute.io.images import read_holed
 
     x, missing = read_holed(image, mask, invert_mask).arrays
-    save_figure(plots.plot_draws(_load(models), x, missing, count, seed, candidates), out)
-    say(f"Wrote {out}.")
+    _save(image_plots.plot_draws(_load(models), x, missing, count, seed, candidates), out)
 
 
 @plot.command()
@@ -123,32 +122,33 @@ def draws(
 def table(path: Path, out: Path, count: int, **given: Any) -> None:
     """A table's holes, observed against imputed values, and how well intervals hold the truth."""
     _check_out(out, path)
-    from pyroimpute.analysis.figures import save_figure
-    from pyroimpute.analysis.table_checks import table_checks
-    from pyroimpute.analysis.table_plots import plot_checks
+    from pyroimpute.analysis.table_checks import plot_checks, table_checks
 
     source, imputer = table_and_imputer(path, given, sampled=True)
-    checks = table_checks(imputer, source.sample, count, given["seed"], source.text)
+    checks = table_checks(imputer, source.training_rows(), count, given["seed"])
     for level, share in checks.coverage.items():
         say(f"{level:.0%} intervals held {share:.0%} of {checks.hidden_cells:,} hidden cells.")
-    save_figure(plot_checks(checks), out)
-    say(f"Wrote {out}.")
+    _save(plot_checks(checks), out)
 
 
-def _load(models: Sequence[str]) -> "dict[str, GridImputer]":
-    from pyroimpute.api import load_grid_imputer
+def _load(models: Sequence[str]) -> "dict[str, Imputer]":
+    from pyroimpute.api import load
+    from pyroimpute.kinds.grid.images import ImageSchema
 
     stems = [Path(model).stem for model in models]
     titles = stems if len(set(stems)) == len(stems) else models
-    imputers = {
-        title: load_grid_imputer(model) for title, model in zip(titles, models, strict=True)
-    }
+    imputers = {title: load(model, "auto") for title, model in zip(titles, models, strict=True)}
     for imputer in imputers.values():
-        if imputer.schema.kind != "image":
-            raise InputError(f"This plot is for a model of images, not of {imputer.schema}.")
+        ImageSchema.expect(imputer.schema)
     return imputers
 
 
 def _check_out(out: Path, *inputs: Path | None) -> None:
     check_output(out, FORMATS)
     protect_inputs(inputs, [out], "Choose another --out.")
+
+
+def _save(figure: "Figure", out: Path) -> None:
+    with atomic_file(out) as file:
+        figure.savefig(file, format=out.suffix[1:].lower(), dpi=110)
+    say(f"Wrote {out}.")

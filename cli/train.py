@@ -7,9 +7,19 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from pyroimpute.config import (
+    FLOW_LAYERS,
+    LAYOUTS,
+    MAX_LATENT_DIM,
+    MAX_MEMBERS,
+    PRESETS,
+    SIZES,
+    DataOptions,
+    FitOptions,
+    flow_layers,
+)
 from pyroimpute.errors import InputError
-from pyroimpute.files.writing import check_model_output, check_writable
-from pyroimpute.recipe import LAYOUTS, MAX_LATENT_DIM, MAX_MEMBERS, PRESETS, SIZES, flow_layers
+from pyroimpute.writing import check_model_output, check_writable
 
 from . import options
 from .options import DATA_HELP, PATH, SEED, say, together
@@ -17,9 +27,9 @@ from .options import DATA_HELP, PATH, SEED, say, together
 if TYPE_CHECKING:
     import torch
 
-    from pyroimpute.model import Model
-    from pyroimpute.training.resume import ResumeFile
-    from pyroimpute.training.team import Team
+    from pyroimpute.checkpoint import ResumeFile
+    from pyroimpute.kinds.model import Model
+    from pyroimpute.training.distributed import World
 
 # These say where a run is kept. The other options say what it is, and are recorded.
 PLACES = ("out", "resume", "overwrite", "data_dir")
@@ -30,6 +40,20 @@ _layout = click.option(
     "--layout",
     type=click.Choice(LAYOUTS),
     help="Model items whole, or learn patches of them.  [default: by the data]",
+)
+_members = click.option(
+    "--members",
+    type=click.IntRange(1, MAX_MEMBERS),
+    help="Fits to mix.  [default: 1; for a table, 5]",
+)
+_stage_two = together(
+    click.option("--flow", default="planar,iaf", help="Layers to repeat: planar, iaf, or none."),
+    click.option(
+        "--preset",
+        type=click.Choice(PRESETS),
+        default="default",
+        help="paper is the paper's literal reading.",
+    ),
 )
 
 
@@ -64,22 +88,6 @@ def _shared(out: str, data: str | None) -> options.Decorator:
     )
 
 
-_members = click.option(
-    "--members",
-    type=click.IntRange(1, MAX_MEMBERS),
-    help="Fits to mix.  [default: 1; for a table, 5]",
-)
-_stage_two = together(
-    click.option("--flow", default="planar,iaf", help="Layers to repeat: planar, iaf, or none."),
-    click.option(
-        "--preset",
-        type=click.Choice(PRESETS),
-        default="default",
-        help="paper is the paper's literal reading.",
-    ),
-)
-
-
 @click.command("train-full")
 @_shared("full.safetensors", "mnist-sample")
 @_members
@@ -107,17 +115,17 @@ def train(**given: Any) -> None:
 
 
 def _run(given: dict[str, Any], *farewell: str) -> None:
-    out, overwrite = given["out"], given["overwrite"]
+    out = given["out"]
+    overwrite = given["overwrite"]
     stopped = out.with_name(f"{out.name}.resume") if out.name else out
     _check_places(out, stopped, given["resume"], overwrite)
     flow_layers(given.get("flow"))
 
-    from pyroimpute.checkpoint import save_model
+    from pyroimpute.checkpoint import ResumeFile, save_model
     from pyroimpute.devices import choose_device
-    from pyroimpute.training.resume import ResumeFile
-    from pyroimpute.training.team import joined, launched_team
+    from pyroimpute.training.distributed import joined, launched_world
 
-    team = launched_team()
+    world = launched_world()
     resume_file = ResumeFile(stopped, resuming=given["resume"] and stopped.exists())
     chosen: dict[str, Any] = {
         name: list(value) if isinstance(value, tuple) else value
@@ -129,13 +137,13 @@ def _run(given: dict[str, Any], *farewell: str) -> None:
         say(f"Resuming from {stopped}.")
     resume_file.options = chosen
     try:
-        with joined(team, choose_device(chosen["device"])) as device:
-            model = _trained(chosen, given["data_dir"], resume_file, team, device)
+        with joined(world, choose_device(chosen["device"])) as device:
+            model = _trained(chosen, given["data_dir"], resume_file, world, device)
     except KeyboardInterrupt:
         if stopped.exists():
             say("Stopped. Run the command again with --resume to continue.")
         raise SystemExit(130) from None
-    if team.leads:
+    if world.is_main:
         save_model(model, out, overwrite)
         stopped.unlink(missing_ok=True)
         say(" ".join([f"Saved {out}.", *farewell]))
@@ -155,7 +163,8 @@ def _check_places(out: Path, stopped: Path, resume: bool, overwrite: bool) -> No
 
 def _as_resumed(chosen: dict[str, Any], resume_file: "ResumeFile") -> dict[str, Any]:
     """The stopped run's options, with those typed now in their place where that is safe."""
-    context, saved = click.get_current_context(), resume_file.saved_options
+    context = click.get_current_context()
+    saved = resume_file.saved_options
     if saved.keys() != chosen.keys():
         raise InputError(f"{resume_file.path} is from another command than {context.info_name}.")
     typed = {
@@ -177,17 +186,26 @@ def _trained(
     chosen: dict[str, Any],
     data_dir: Path | None,
     resume_file: "ResumeFile",
-    team: "Team",
+    world: "World",
     device: "torch.device",
 ) -> "Model":
-    from pyroimpute import fitting
+    from pyroimpute.api import Run, fit_model
     from pyroimpute.checkpoint import load_model
-    from pyroimpute.courses.choosing import Wishes, course_for
-    from pyroimpute.files.datasets import lasting_name
-    from pyroimpute.training.budget import Budget
+    from pyroimpute.io.datasets import lasting_name
 
-    budget = Budget(chosen["steps"], chosen["minutes"])
-    data, size, kind, model = chosen["data"], chosen["size"], chosen["kind"], None
+    fit_options = FitOptions(
+        steps=chosen["steps"],
+        minutes=chosen["minutes"],
+        latent_dim=chosen["latent_dim"],
+        members=chosen.get("members"),
+        flow=chosen.get("flow", FLOW_LAYERS),
+        preset=chosen.get("preset", "default"),
+        seed=chosen["seed"],
+        device=device,
+    )
+    data = chosen["data"]
+    size = chosen["size"]
+    model = None
     reading = {name: chosen[name] for name in READING}
     if "full" in chosen:
         model = load_model(chosen["full"])
@@ -195,35 +213,46 @@ def _trained(
             reading |= {
                 name: value for name, value in model.history[0].reading.items() if not reading[name]
             }
-        data, size = data or model.history[0].data, size or model.history[0].size
+        data = data or model.history[0].data
+        size = size or model.history[0].size
         if data is None:
             raise InputError(f"{chosen['full']} does not name the data it learnt. Give --data.")
         if chosen["latent_dim"] not in (None, latent_dim := model.full_settings.latent_dim):
             raise InputError(f"Stage one fixed --latent-dim at {latent_dim}. Leave the option out.")
     reading["mask"] = reading["mask"] and lasting_name(reading["mask"])
-    overrides = options.overrides(chosen | reading)
-    wishes = Wishes(kind, size, chosen.get("layout"), overrides, data_dir, reading["invert_mask"])
-    course = course_for(data, reading["mask"], wishes, model.schema if model else None)
-    run = fitting.Run(
-        budget,
-        chosen["seed"],
-        device,
-        team.leads,
-        lasting_name(data),
-        _command(chosen),
-        resume_file,
-        reading,
-        team,
+    data_options = DataOptions(
+        kind=chosen["kind"],
+        size=size,
+        layout=chosen.get("layout"),
+        table=options.table_options(chosen | reading),
+        data_dir=data_dir,
+        invert_mask=reading["invert_mask"],
     )
-    model = model or fitting.new_model(course, run, chosen["latent_dim"], chosen["members"])
-    if "flow" in chosen:
-        fitting.add_stage_two(model, course, run, chosen["flow"], chosen["preset"])
-    where = f"in {team.size} processes" if team.size > 1 else f"on the {device}"
-    opening = f"Training on {data} ({len(course):,} items; {model.schema}), {where}."
-    for line in [opening, *course.notes] if team.leads else ():
-        say(line)
-    fitting.train(model, course, run)
-    return model
+
+    def announce(plan: Any) -> None:
+        where = f"in {world.size} processes" if world.size > 1 else f"on the {device}"
+        say(f"Training on {data} ({len(plan):,} items; {plan.schema}), {where}.")
+        for note in plan.notes:
+            say(note)
+
+    run = Run(
+        verbose=world.is_main,
+        announce=announce if world.is_main else None,
+        data_name=lasting_name(data),
+        command=_command(chosen),
+        reading=reading,
+        resume_file=resume_file,
+        world=world,
+    )
+    return fit_model(
+        data,
+        reading["mask"],
+        data_options,
+        fit_options,
+        run,
+        start=model,
+        stage_two="flow" in chosen,
+    )
 
 
 def _command(chosen: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 import pyroimpute
-from pyroimpute.files.datasets import read_dataset
+from pyroimpute.io.datasets import read_dataset
 
 FRAMES, SIDE, DIGIT = 16, 32, 20
 random = np.random.default_rng(0)

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pyroimpute.analysis.scores import evaluate
     from pyroimpute.api import fit, load
     from pyroimpute.errors import InputError, ModelFileError, PyroimputeError, TrainingError
-    from pyroimpute.imputers.base import Imputer
+    from pyroimpute.imputer import Imputer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
     "pool",
 ]
 _HOMES = {
-    "Imputer": "imputers.base",
+    "Imputer": "imputer",
     "fit": "api",
     "load": "api",
     "evaluate": "analysis.scores",

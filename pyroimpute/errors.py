@@ -1,5 +1,8 @@
 """Errors whose message is meant for the user."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class PyroimputeError(Exception):
     """Something the user can put right. The message names the cause and the remedy."""
@@ -26,3 +29,8 @@ class MissingExtraError(PyroimputeError, ImportError):
 
     def __init__(self, feature: str, package: str) -> None:
         super().__init__(f"{feature} needs {package}. Install it with: pip install {package}")
+
+
+def some_of(names: Sequence[Any], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(str(name)) for name in names[:most]) + more

@@ -6,6 +6,7 @@ from numbers import Integral
 
 import numpy as np
 import torch
+from torch import Generator, Tensor
 
 from pyroimpute.errors import InputError
 
@@ -19,9 +20,9 @@ def derived_seed(seed: int, *path: int) -> int:
     return int(np.random.SeedSequence(int(seed), spawn_key=path).generate_state(1)[0])
 
 
-def part_seed(seed: int | None, *path: int) -> int | None:
+def part_seed(seed: int, *path: int) -> int:
     """The first part keeps the seed itself, and so a small job draws as it does in Python."""
-    return derived_seed(seed, *path) if any(path) and seed is not None else seed
+    return derived_seed(seed, *path) if any(path) else seed
 
 
 def some_seed(seed: int | None) -> int:
@@ -46,3 +47,7 @@ def seeded(seed: int, *path: int, device: torch.device = CPU) -> Iterator[None]:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(derived_seed(seed, *path))
         yield
+
+
+def uniform(generator: Generator, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=generator, device=generator.device)

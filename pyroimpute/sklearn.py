@@ -2,16 +2,15 @@
 
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from pyroimpute.api import fit
-from pyroimpute.errors import MissingExtraError, NothingToLearnError
-from pyroimpute.imputers.table import TableImputer
-from pyroimpute.schema.overrides import Bounds, Overrides, column_name, some_of
-from pyroimpute.schema.series import form_of
+from pyroimpute.config import Bounds, TableOptions, column_name
+from pyroimpute.errors import MissingExtraError, NothingToLearnError, some_of
+from pyroimpute.kinds.table.column import form_of
 
 try:
     from sklearn import get_config
@@ -60,7 +59,8 @@ class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame = self._checked(X, reset=True)
-        names, categorical = list(frame.columns), self._categorical(frame)
+        names = list(frame.columns)
+        categorical = self._categorical(frame)
         self.random_state_ = np.random.RandomState(
             check_random_state(self.random_state).randint(2**31)
         )
@@ -91,7 +91,7 @@ class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 f"{error} X has n_samples={len(frame)}, n_features={len(names)}."
             ) from None
         # A row's result must not depend on which others are given.
-        cast(TableImputer, self.imputer_).donors = False
+        self.imputer_.donors = False
         return self
 
     def transform(self, X: Any) -> Any:
@@ -126,7 +126,7 @@ class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _categorical(self, frame: pd.DataFrame) -> list[str]:
         listed = () if self.categorical is None else self.categorical
-        return list(Overrides(categorical=listed).by_column(list(frame.columns))[0])
+        return list(TableOptions(categorical=listed).declared(list(frame.columns)))
 
     def _checked(self, X: Any, reset: bool) -> pd.DataFrame:
         """With the names of `fit`'s columns, whichever of an array and a frame each call gets."""

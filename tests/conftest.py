@@ -9,7 +9,9 @@ from click.testing import CliRunner
 from pyroimpute.cli import main
 
 import pyroimpute
-from pyroimpute.files.datasets import read_dataset
+from pyroimpute.config import DataOptions
+from pyroimpute.io.datasets import open_data, read_dataset
+from pyroimpute.kinds import kind_named
 
 torch.set_num_threads(1)  # the tests run in two processes, and their networks are small
 
@@ -103,3 +105,14 @@ def holed(survey):
 @pytest.fixture(scope="session")
 def table_model(holed):
     return pyroimpute.fit(holed, steps=200)
+
+
+@pytest.fixture
+def plan_for():
+    """What a fit would make of a grid, without training."""
+
+    def plan(data, **options):
+        options = DataOptions(**options)
+        return kind_named("grid").plan(*open_data(data, None, options), options, None)
+
+    return plan

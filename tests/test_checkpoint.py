@@ -44,9 +44,9 @@ def test_weights_trained_further_keep_their_precision(saved):
 def test_a_model_is_not_overwritten_unasked(mnist, saved):
     with pytest.raises(InputError, match="exists"):
         mnist.save(saved)
-    assert len(pyroimpute.load(saved).members) == 2
+    assert len(pyroimpute.load(saved).model.members()) == 2
     mnist.save(saved, overwrite=True)
-    assert len(pyroimpute.load(saved).members) == 1
+    assert len(pyroimpute.load(saved).model.members()) == 1
 
 
 def test_a_failed_write_leaves_the_earlier_file(mnist, saved, monkeypatch):
@@ -69,7 +69,7 @@ def test_a_failed_write_leaves_the_earlier_file(mnist, saved, monkeypatch):
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "truncated"),
         (lambda path: torch.save({"weight": torch.ones(1)}, path), "not a pyroimpute model"),
         (lambda path: save_file({"weight": torch.ones(1)}, path), "not a pyroimpute model"),
-        (lambda path: rewrite(path, format_version="3"), "Upgrade pyroimpute"),
+        (lambda path: rewrite(path, format_version="4"), "Upgrade pyroimpute"),
         (lambda path: rewrite(path, settings="{}"), "damaged"),
     ],
 )

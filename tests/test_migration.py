@@ -1,4 +1,4 @@
-"""Model files of format 1, each beside the best guesses that its own release gave."""
+"""Model files of earlier formats, each beside the best guesses that its own release gave."""
 
 from pathlib import Path
 
@@ -73,3 +73,23 @@ def test_stage_two_trains_over_an_old_stage_one(run):
     blank = pd.DataFrame(np.nan, range(1000), pd.read_csv(FILES / "table.csv").columns)
     drawn = pyroimpute.load("model.safetensors").impute(blank, seed=0)
     assert drawn["first"].corr(drawn["second"]) > 0.9
+
+
+@pytest.mark.parametrize("kind", ["photograph", "tokens"])
+def test_a_grid_model_of_format_2_draws_as_it_did(kind):
+    """These are the files of format 1, saved again by format 2's release."""
+    saved = np.load(FILES / "grids.npz")
+    first, second = (
+        pyroimpute.load(folder / f"{kind}.safetensors").impute(
+            saved[kind], saved[kind + "_missing"], seed=0
+        )
+        for folder in (FILES, FILES.with_name("format2"))
+    )
+    assert np.array_equal(first, second)
+
+
+def test_a_table_model_of_format_2_guesses_as_it_did():
+    folder = FILES.with_name("format2")
+    holed = pd.read_csv(FILES / "table.csv").drop(columns="town")
+    guess = pyroimpute.load(folder / "table.safetensors").best_guess(holed)
+    pd.testing.assert_frame_equal(guess, pd.read_csv(folder / "table-guess.csv"), atol=0.02)

@@ -1,1 +1,1 @@
-"""Scores and plots of trained models."""
+"""Scores and plots of trained models, and pooled analyses."""

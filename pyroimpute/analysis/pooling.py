@@ -24,7 +24,8 @@ def pool(
     if variances is None:
         estimates, variances, own_df = _from_results(estimates)
         df_complete = own_df if df_complete is None else df_complete
-    means, spreads = _by_term(estimates, "estimates"), _by_term(variances, "variances")
+    means = _by_term(estimates, "estimates")
+    spreads = _by_term(variances, "variances")
     if set(means.columns) == set(spreads.columns):
         spreads = spreads[means.columns]
     elif not any(isinstance(each.columns, pd.RangeIndex) for each in (means, spreads)):
@@ -42,7 +43,8 @@ def pool(
             "Variances must not be negative, df_complete must be above 0, and level must lie "
             "between 0 and 1."
         )
-    estimate, within = means.to_numpy().mean(0), spreads.to_numpy().mean(0)
+    estimate = means.to_numpy().mean(0)
+    within = spreads.to_numpy().mean(0)
     between = (1 + 1 / count) * means.to_numpy().var(0, ddof=1)
     total = within + between
     with np.errstate(divide="ignore", invalid="ignore"):

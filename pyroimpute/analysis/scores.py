@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyroimpute.config import whole_number
 from pyroimpute.errors import InputError
-from pyroimpute.imputers.base import Imputer
+from pyroimpute.imputer import Imputer
 from pyroimpute.randomness import private_generator
-from pyroimpute.recipe import whole_number
 
 ITEMS_AT_ONCE = 256
 
@@ -50,21 +50,28 @@ def evaluate(
     """
     if whole_number("draws", draws) < 2:
         raise InputError("The energy score needs at least two draws.")
-    particles, members = whole_number("particles", particles), imputer.samplers(candidates)
-    events, holes, sampler = imputer.scored_events(truth, missing, members, tiled=True)
+    particles = whole_number("particles", particles)
+    data = imputer.read(truth)
+    events, holes = data.scored(True if missing is None else missing)
+    sampler = imputer.sampler(data, candidates)
+    sampler.check_size(events)
+    events, holes = imputer.schema.tiles(events, holes)
     if missing is None and len(events):
-        holes = sampler.usual_holes(events, private_generator(seed, 0))
+        holes = imputer.schema.holes_like(events, private_generator(seed, 0))
     if not (hidden := holes & ~events.isnan()).any():
         raise InputError("No known value is hidden, so there is nothing to score.")
     spreads = sampler.spreads(events).expand(events.shape[1:]).flatten()
-    labels, baseline = spreads == 0, _usual_values(events.flatten(1), spreads == 0)
-    holed, lot = hidden.flatten(1).any(1), max(ITEMS_AT_ONCE, sampler.items_together)
+    labels = spreads == 0
+    baseline = _usual_values(events.flatten(1), spreads == 0)
+    holed = hidden.flatten(1).any(1)
+    at_once = max(ITEMS_AT_ONCE, sampler.items_together)
     if sampler.items_together == 1:  # otherwise whole items inform the rest
-        events, hidden = events[holed], hidden[holed]
+        events = events[holed]
+        hidden = hidden[holed]
     generator = private_generator(seed, 1, device=imputer.device)
     totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     impossible = 0
-    for some, scored in zip(events.split(lot), hidden.split(lot), strict=True):
+    for some, scored in zip(events.split(at_once), hidden.split(at_once), strict=True):
         drawn = sampler.draw(some, scored, draws, generator)
         fills = {
             "model": drawn.flatten(2),
@@ -86,7 +93,8 @@ def evaluate(
         bounds = sampler.log_prob(some, scored, particles, generator)
         totals["model"]["nll"] -= float(bounds[bounds.isfinite()].sum())
         impossible += int(bounds.isneginf().sum())
-    items, by_cell = int(holed.sum()), hidden.flatten(1).sum(0)
+    items = int(holed.sum())
+    by_cell = hidden.flatten(1).sum(0)
     counts = {"rmse": int(by_cell[~labels].sum()), "label_error": int(by_cell[labels].sum())}
     counts["nll"] = items - impossible
     scores = {

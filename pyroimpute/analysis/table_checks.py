@@ -1,25 +1,35 @@
-"""What people check before they trust a table's imputations."""
+"""What people check before they trust a table's imputations, and one figure that shows it."""
 
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
 
-from pyroimpute import fitting
-from pyroimpute.courses.table import TableCourse
-from pyroimpute.imputers.table import TableImputer
+from pyroimpute.api import Run, fit_model
+from pyroimpute.config import DataOptions, FitOptions, PartialSettings
+from pyroimpute.imputer import Imputer
+from pyroimpute.kinds.model import Model
+from pyroimpute.kinds.table.column import Column
 from pyroimpute.kinds.table.sampler import TableSampler
+from pyroimpute.kinds.table.schema import TableSchema
 from pyroimpute.randomness import private_generator
-from pyroimpute.recipe import PartialSettings
-from pyroimpute.schema.columns import Column, TextStyle
-from pyroimpute.schema.rows import Rows
-from pyroimpute.training.budget import Budget
 
 LEVELS = (0.5, 0.8, 0.95)
 MOST_ROWS = 5000
-HIDDEN_SHARE, INTERVAL_DRAWS, LOTS = 0.1, 100, 10
+HIDDEN_SHARE = 0.1
+INTERVAL_DRAWS = 100
+OBSERVED = "#4682c8"
+IMPUTED = "#d1495b"
+ACROSS = 4
+MOST_PANELS = 32
+MOST_PATTERNS = 15
+MOST_LEVELS = 12
+MOST_NAMES = 40
 
 
 @dataclass(frozen=True)
@@ -44,35 +54,35 @@ def coverage_of(ranks: np.ndarray) -> dict[float, float]:
 
 
 @torch.no_grad()
-def table_checks(
-    imputer: TableImputer, table: Any, draws: int = 5, seed: int = 0, text: TextStyle | None = None
-) -> TableChecks:
+def table_checks(imputer: Imputer, table: Any, draws: int = 5, seed: int = 0) -> TableChecks:
     """Intervals are tested with a second model, fitted without the cells that are hidden.
 
     `imputer` may have learnt those very cells, and would then look better than it is.
     """
-    schema, random = imputer.schema, np.random.default_rng(seed)
-    events = Rows(schema, table, None, text).events
+    schema = TableSchema.expect(imputer.schema)
+    random = np.random.default_rng(seed)
+    data = schema.read(table)
+    events = data.values
     shown = torch.from_numpy(np.sort(random.permutation(len(events))[:MOST_ROWS]))
-    observed, generator = events[shown], private_generator(seed, device=imputer.device)
-    sampler = TableSampler(imputer.samplers(), schema)
+    observed = events[shown]
+    generator = private_generator(seed, device=imputer.device)
+    sampler = TableSampler(imputer.model.members(), schema)
     drawn = sampler.draw(observed, observed.isnan(), draws, generator)
 
     # A copy is hidden with its source, which it would give away.
     chosen = torch.from_numpy(random.random((len(shown), len(schema.modelled))) < HIDDEN_SHARE)
     places = [origin or 0 for origin in schema.origins]
     hidden = chosen[:, places] & ~observed.isnan()
-    blinded = events.index_copy(0, shown, observed.masked_fill(hidden, torch.nan))
-    sampler = TableSampler(_refitted(imputer, blinded, seed).samplers(), schema)
-    holed, truth = blinded[shown], observed[hidden]
-    rivals = torch.cat(
-        [
-            sampler.draw(holed, holed.isnan(), INTERVAL_DRAWS // LOTS, generator)[:, hidden]
-            for _ in range(LOTS)
-        ]
-    )
+    mask = np.zeros(data.frame.shape, bool)
+    mask[shown.numpy()[:, None], data.places] = hidden.numpy()
+    sampler = TableSampler(_refitted(imputer, table, mask, seed).members(), schema)
+    truth = observed[hidden]
+    holes = hidden | observed.isnan()
+    chunks = sampler.hole_draws(observed, holes, INTERVAL_DRAWS, generator)
+    rivals = torch.cat([own[:, hidden[some][holes[some]]] for some, own in chunks], 1)
     # Ties, as among counts and labels, are broken at random, so that every type should be uniform.
-    below, equal = (rivals < truth).sum(0).numpy(), (rivals == truth).sum(0).numpy()
+    below = (rivals < truth).sum(0).numpy()
+    equal = (rivals == truth).sum(0).numpy()
     ranks = (below + random.random(len(truth)) * (equal + 1)) / (INTERVAL_DRAWS + 1)
     owners = hidden.nonzero()[:, 1].numpy()
     ranked = {
@@ -83,14 +93,106 @@ def table_checks(
     return TableChecks(schema.filled, observed.numpy().T, drawn.mT.numpy(), ranked)
 
 
-def _refitted(imputer: TableImputer, events: Tensor, seed: int) -> TableImputer:
+def _refitted(imputer: Imputer, table: Any, mask: np.ndarray, seed: int) -> Model:
     model = imputer.model
-    course = TableCourse(imputer.schema, events, model.history[0].size)
-    run, two = (
-        fitting.Run(Budget(), seed, imputer.device, None),
-        cast(PartialSettings, model.partial_settings),
+    stage_two = cast(PartialSettings, model.partial_settings)
+    options = FitOptions(
+        latent_dim=model.full_settings.latent_dim,
+        members=model.ensemble_size,
+        flow=stage_two.flow,
+        preset=stage_two.preset,
+        seed=seed,
+        device=imputer.device,
     )
-    latent_dim = model.full_settings.latent_dim
-    return TableImputer(
-        fitting.fitted(course, run, latent_dim, model.members, two.flow, two.preset)
+    data_options = DataOptions(size=model.history[0].size)
+    return fit_model(table, mask, data_options, options, Run(), start=model.schema)
+
+
+def plot_checks(checks: TableChecks) -> Figure:
+    holes = np.isnan(checks.observed)
+    holed = [place for place in np.argsort(-holes.sum(1), kind="stable") if holes[place].any()]
+    shown = sorted(holed[:MOST_PANELS])
+    down = -(-len(shown) // ACROSS)
+    with rc_context({"text.parse_math": False, "font.size": 9}):  # a name may hold dollar signs
+        figure = Figure((12, 4.2 + 2.1 * down), layout="constrained")
+        grid = figure.add_gridspec(2, height_ratios=[4.2, 2.1 * down + 0.01])
+        top = figure.add_subfigure(grid[0])
+        bottom = figure.add_subfigure(grid[1])
+        patterns, intervals = top.subplots(1, 2, width_ratios=[3, 2])
+        _patterns(patterns, checks.columns, holes)
+        _intervals(intervals, checks)
+        if shown:
+            some = f", for the {len(shown)} columns with most holes" * (len(holed) > len(shown))
+            bottom.suptitle(f"Observed values (blue) and imputed ones (red, each draw){some}")
+        for number, place in enumerate(shown, 1):
+            known = checks.observed[place, ~holes[place]]
+            drawn = checks.drawn[:, place, holes[place]]
+            _column(bottom.add_subplot(down, ACROSS, number), checks.columns[place], known, drawn)
+    return figure
+
+
+def _short(name: object, most: int = 18) -> str:
+    text = str(name).encode(errors="replace").decode()
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _patterns(axes: Axes, columns: list[Column], holes: np.ndarray) -> None:
+    patterns, counts = np.unique(holes.T, axis=0, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:MOST_PATTERNS]
+    colours = ListedColormap([OBSERVED, IMPUTED])
+    axes.pcolormesh(patterns[commonest], cmap=colours, vmin=0, vmax=1, ec="white", lw=0.5)
+    every = slice(None, None, 1 + len(columns) // MOST_NAMES)
+    names = [
+        f"{_short(each.name)} {own.mean():.0%}" for each, own in zip(columns, holes, strict=True)
+    ]
+    axes.set_xticks(np.arange(len(columns))[every] + 0.5, names[every], rotation=60, ha="right")
+    axes.set_yticks(np.arange(len(commonest)) + 0.5, map(str, counts[commonest]))
+    axes.set(ylabel="rows", title=f"Holes (red): the commonest of {len(counts):,} patterns")
+    axes.invert_yaxis()
+
+
+def _intervals(axes: Axes, checks: TableChecks) -> None:
+    axes.plot([0.3, 1], [0.3, 1], color="black", lw=0.8)
+    for ranks in checks.ranks.values():
+        axes.plot(LEVELS, list(coverage_of(ranks).values()), ".", color="grey", alpha=0.5)
+    for level, share in checks.coverage.items():
+        axes.plot(level, share, "o", color=IMPUTED, ms=8)
+        axes.annotate(f"{share:.0%}", (level, share), (9, -9), textcoords="offset points")
+    axes.set_xticks(LEVELS, [f"{level:.0%}" for level in LEVELS])
+    axes.set(xlabel="interval", ylabel="share that held the truth", xlim=(0.4, 1.03))
+    axes.set_title(f"{checks.hidden_cells:,} cells hidden before a fit (grey: each column)")
+
+
+def _column(axes: Axes, column: Column, known: np.ndarray, drawn: np.ndarray) -> None:
+    axes.set(title=_short(column.name, 30), yticks=[])
+    values = np.r_[known, drawn.ravel()]
+    distinct, counts = np.unique(values, return_counts=True)
+    if column.levels or (len(distinct) <= MOST_LEVELS and column.is_numeric):
+        distinct = np.sort(distinct[np.argsort(-counts)[:MOST_LEVELS]])
+        places = np.arange(len(distinct))
+        axes.bar(
+            places,
+            (known[:, None] == distinct).sum(0) / max(1, len(known)),
+            color=OBSERVED,
+            alpha=0.5,
+        )
+        axes.plot(places, (drawn[..., None] == distinct).mean(1).T, "_", color=IMPUTED, ms=10)
+        names = [column.levels[int(each)] if column.levels else f"{each:g}" for each in distinct]
+        axes.set_xticks(places, [_short(name, 8) for name in names], rotation=45 * (len(names) > 5))
+        return
+    low, high = np.quantile(values, [0.002, 0.998])
+    step = column.scale.step if column.scale else 0
+    width = (high - low) / 20 or 1
+    width = step * np.ceil(width / step) if step else width  # or bars would hold unequal values
+    edges = np.arange(low - (step or width) / 2, high + width, width)
+    places = column.on_axis(edges)
+    axes.stairs(
+        np.histogram(known, edges)[0] / max(1, len(known)),
+        places,
+        fill=True,
+        color=OBSERVED,
+        alpha=0.5,
     )
+    for own in drawn:
+        axes.stairs(np.histogram(own, edges)[0] / len(own), places, color=IMPUTED, lw=0.7)
+    axes.tick_params("x", rotation=30 * (places is not edges))

@@ -12,11 +12,10 @@ import torch
 from pyro.distributions.transforms import AffineAutoregressive
 from torch import Tensor, nn
 
-from pyroimpute.networks.layers import zeroed
+from pyroimpute.layers import zeroed
 
 BLOCKS = 4  # with this many dimensions or fewer, each coordinate is a block of its own
 LOG_SCALE_LIMIT = 3.0
-
 # From the coordinates before a block, to the block's shift and log scale.
 Conditioner = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -27,12 +26,15 @@ class BlockIAF(AffineAutoregressive):
     def __init__(self, conditioners: list[Conditioner], sizes: list[int], order: Tensor) -> None:
         super().__init__(self._shift_and_log_scale)
         self._cache_size = 0  # a cached point would carry the wrong gradients, or none
-        self.conditioners, self.sizes = conditioners, sizes
-        self.order, self.unorder = order, order.argsort()
+        self.conditioners = conditioners
+        self.sizes = sizes
+        self.order = order
+        self.unorder = order.argsort()
         self._just_inverted: tuple[Tensor, Tensor] | None = None
 
     def _shift_and_log_scale(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        ordered, starts = x[..., self.order], accumulate(self.sizes, initial=0)
+        ordered = x[..., self.order]
+        starts = accumulate(self.sizes, initial=0)
         blocks = [each(ordered[..., : next(starts)]) for each in self.conditioners]
         shift, log_scale = (torch.cat(parts, -1) for parts in zip(*blocks, strict=True))
         return shift[..., self.unorder], log_scale[..., self.unorder]
@@ -51,7 +53,8 @@ class BlockIAF(AffineAutoregressive):
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         # `log_prob` asks straight after inverting, when the scales are already known.
-        inverted, self._just_inverted = self._just_inverted, None
+        inverted = self._just_inverted
+        self._just_inverted = None
         _, log_scale = inverted if inverted and inverted[0] is x else self._shift_and_log_scale(x)
         return log_scale.sum(-1)
 

@@ -29,7 +29,8 @@ class InvertiblePlanar(ConditionedPlanar):
     def __init__(self, bias: Tensor, u: Tensor, w: Tensor) -> None:
         super().__init__((bias, u, w))
         self._cache_size = 0  # a cached point would carry the wrong gradients, or none
-        self.bias, self.w = bias, w
+        self.bias = bias
+        self.w = w
         # The offset makes u = 0 the identity.
         free = _dot(u, w)
         bounded = (1 - MARGIN) * (F.softplus(free + math.log(math.e - 1)) - 1)
@@ -40,14 +41,17 @@ class InvertiblePlanar(ConditionedPlanar):
         return self.direction
 
     def _inverse(self, y: Tensor) -> Tensor:
-        slope, target = self.slope, _dot(self.w, y) + self.bias
+        slope = self.slope
+        target = _dot(self.w, y) + self.bias
         with torch.no_grad():
             # The equation is odd in a, and concave or convex for a > 0 as the slope is positive
             # or negative. From these starts Newton's method closes in without overshooting.
-            near, far = target.abs() / (1 + slope), target.abs() - slope
+            near = target.abs() / (1 + slope)
+            far = target.abs() - slope
             a = target.sign() * torch.where(slope > 0, near.maximum(far), near.minimum(far))
             for _ in range(NEWTON_STEPS):
-                before, a = a, _newton_step(a, slope, target)
+                before = a
+                a = _newton_step(a, slope, target)
                 # Asking a GPU whether it has converged costs more than going on.
                 if a.is_cpu and not ((a - before).abs() > CONVERGED).any():
                     break

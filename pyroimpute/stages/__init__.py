@@ -6,7 +6,6 @@ They never ask what kind of data they hold: that is in the networks and the like
 from pyroimpute.batch import Batch
 from pyroimpute.stages.critic import CriticStage
 from pyroimpute.stages.full import FullStage
-from pyroimpute.stages.objective import Objective
-from pyroimpute.stages.partial import PartialStage
+from pyroimpute.stages.partial import Objective, PartialStage
 
 __all__ = ["Batch", "CriticStage", "FullStage", "Objective", "PartialStage"]

@@ -14,6 +14,7 @@ from pyro.infer import Trace_ELBO
 from torch import Tensor, nn
 
 from pyroimpute.batch import Batch
+from pyroimpute.layers import dense_block, zeroed
 from pyroimpute.stages.partial import PartialStage
 from pyroimpute.stages.sites import register
 
@@ -61,3 +62,18 @@ class CriticStage(nn.Module):
 
     def guide(self, batch: Batch) -> None:
         """The model has no latent site."""
+
+
+class Critic(nn.Module):
+    """It sees only latents, and so serves every kind of data."""
+
+    def __init__(self, latent_dim: int, context_dim: int, hidden: int) -> None:
+        super().__init__()
+        self.from_latent = nn.Linear(latent_dim, hidden)
+        self.from_context = zeroed(nn.Linear(context_dim, hidden, bias=False))
+        # No last bias: only differences between scores count.
+        score = zeroed(nn.Linear(hidden, 1, bias=False))
+        self.network = nn.Sequential(dense_block(hidden), dense_block(hidden), nn.SiLU(), score)
+
+    def forward(self, latent: Tensor, context: Tensor) -> Tensor:
+        return self.network(self.from_latent(latent) + self.from_context(context)).squeeze(-1)

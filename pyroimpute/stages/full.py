@@ -28,8 +28,11 @@ class FullStage(nn.Module):
         kl_weight: float = 1.0,
     ) -> None:
         super().__init__()
-        self.encoder, self.decoder, self.likelihood = encoder, decoder, likelihood
-        self.latent_dim, self.kl_weight = latent_dim, kl_weight
+        self.encoder = encoder
+        self.decoder = decoder
+        self.likelihood = likelihood
+        self.latent_dim = latent_dim
+        self.kl_weight = kl_weight
         self.loss = Trace_ELBO()
         self.term_weights = {"reconstruction": 1.0, "kl": kl_weight}
 

@@ -1,6 +1,7 @@
 """Stage two: from partial data to a flow over stage one's latent space, and back to data."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyro
@@ -13,8 +14,25 @@ from torch.distributions import kl_divergence
 from pyroimpute.batch import Batch
 from pyroimpute.flows import Flow
 from pyroimpute.stages.full import FullStage
-from pyroimpute.stages.objective import OBJECTIVES, Objective
 from pyroimpute.stages.sites import register, scored_cells, standard_normal
+
+PyroModel = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """By default the decoder is trained on stage one's z and scored on the hidden cells, so that
+    reconstruction + flow_kl bounds -log p(hidden | seen).
+
+    With `literal`, the decoder is trained on the flow's own z to give the whole item from z alone,
+    and the flow's layers do not see the item.
+    """
+
+    literal: bool = False
+    base_kl_weight: float = 0.1
+
+
+OBJECTIVES = {"default": Objective(), "paper": Objective(literal=True, base_kl_weight=1.0)}
 
 
 class Encoding(NamedTuple):
@@ -38,8 +56,7 @@ class Encoding(NamedTuple):
         return self.push(noise.normal_(generator=generator))
 
 
-Model = Callable[..., None]
-Guide = Callable[..., Encoding]
+PyroGuide = Callable[..., Encoding]
 
 
 class PartialStage(nn.Module):
@@ -63,8 +80,11 @@ class PartialStage(nn.Module):
     ) -> None:
         super().__init__()
         self.__dict__["full"] = full  # out of reach of parameters() and of any optimiser
-        self.encoder, self.decoder, self.flow = encoder, decoder, flow
-        self.likelihood, self.objective = full.likelihood, objective
+        self.encoder = encoder
+        self.decoder = decoder
+        self.flow = flow
+        self.likelihood = full.likelihood
+        self.objective = objective
         self.term_weights = {
             "reconstruction": 1.0,
             "flow_kl": 1.0,
@@ -75,7 +95,8 @@ class PartialStage(nn.Module):
         values = torch.where(batch.seen, batch.values, 0.0)
         loc, scale, context, skips = self.encoder(values, batch.seen)
         if self.objective.literal:
-            context, skips = torch.zeros_like(context), ()
+            context = torch.zeros_like(context)
+            skips = ()
         base = dist.Normal(loc, scale).to_event(1)
         return Encoding(dist.TransformedDistribution(base, self.flow(context)), context, skips)
 
@@ -97,7 +118,7 @@ class PartialStage(nn.Module):
             cells = scored_cells(self.likelihood, self.decoder(latent, skips), scored)
             pyro.sample("cells", cells, obs=batch.values)
 
-    def loss(self, model: Model, guide: Guide, batch: Batch) -> Tensor:
+    def loss(self, model: PyroModel, guide: PyroGuide, batch: Batch) -> Tensor:
         """The loss for `SVI`, summed over items. A plain ELBO would train the reverse KL."""
         terms = self._terms(model, guide, batch)
         return torch.stack([self.term_weights[name] * terms[name] for name in terms]).sum()
@@ -111,7 +132,7 @@ class PartialStage(nn.Module):
         """
         return self._terms(self.model, self.guide, batch)
 
-    def _terms(self, model: Model, guide: Guide, batch: Batch) -> dict[str, Tensor]:
+    def _terms(self, model: PyroModel, guide: PyroGuide, batch: Batch) -> dict[str, Tensor]:
         # Sampling from stage one, not from the flow, is what makes the flow cover every mode.
         with torch.no_grad():
             target = self.full.posterior(batch.values)

@@ -1,1 +1,1 @@
-"""The one training loop, and what it is given: batches, a budget and an optimiser."""
+"""The one training loop, and what it is run with."""

@@ -2,8 +2,11 @@
 
 import copy
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import pyro
@@ -16,19 +19,15 @@ from pyroimpute.errors import TrainingError
 from pyroimpute.randomness import seeded
 from pyroimpute.stages import CriticStage, FullStage, PartialStage
 from pyroimpute.stages.sites import without_param_store
-from pyroimpute.training.budget import Budget, rate_factor
-from pyroimpute.training.interrupts import deferred_interrupt
+from pyroimpute.training.distributed import ALONE, World
+from pyroimpute.training.loader import Loader
 from pyroimpute.training.optimiser import Soap
-from pyroimpute.training.source import BatchSource
-from pyroimpute.training.stopping import Stopping
-from pyroimpute.training.team import ALONE, Team
+from pyroimpute.training.schedule import Schedule, rate_factor
 
 SNAPSHOT_SECONDS = 30
 REPORT_SECONDS = 15
 VALIDATIONS = 10
 MIN_STEPS_BETWEEN_VALIDATIONS = 50  # unless they may stop training
-KEEP_THE_BEST = Stopping()
-
 Stage = FullStage | PartialStage | CriticStage
 
 
@@ -51,23 +50,26 @@ class Trainer(nn.Module):
     def __init__(
         self,
         stage: Stage,
-        source: BatchSource,
-        budget: Budget,
-        peak_rate: float,
+        loader: Loader,
+        schedule: Schedule,
+        *,
         seed: int,
-        stopping: Stopping = KEEP_THE_BEST,
-        team: Team = ALONE,
+        world: World = ALONE,
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__()
         self.optimiser = Soap(stage, weight_decay)
-        self.weights, self.stopping = nn.ParameterList(self.optimiser.parameters), stopping
+        self.weights = nn.ParameterList(self.optimiser.parameters)
+        self.stopping = schedule.stopping
         # An ELBO object differentiates only what is in the param store, which is not used here.
         loss = getattr(stage.loss, "differentiable_loss", stage.loss)
-        self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=team.shared(stage, loss))
-        self.team = team
-        self.terms, self.term_weights = stage.terms, stage.term_weights
-        self.source, self.budget, self.peak_rate, self.seed = source, budget, peak_rate, seed
+        self.svi = SVI(stage.model, stage.guide, self.optimiser, loss=world.averaged(stage, loss))
+        self.world = world
+        self.terms = stage.terms
+        self.term_weights = stage.term_weights
+        self.loader = loader
+        self.schedule = schedule
+        self.seed = seed
         self.moments = nn.ModuleList(self.optimiser.moments)
         self.best = nn.ParameterList(copy.deepcopy(each.data) for each in self.optimiser.parameters)
         self.device = self.best[0].device
@@ -75,7 +77,7 @@ class Trainer(nn.Module):
 
     @property
     def share_spent(self) -> float:
-        return min(1.0, self.budget.share_spent(self.progress.step, self.progress.seconds))
+        return min(1.0, self.schedule.share_spent(self.progress.step, self.progress.seconds))
 
     def run(self, report: Callable[[str], None], snapshot: Callable[[], None]) -> None:
         """`snapshot` is called at the start, every half minute and on Ctrl-C."""
@@ -93,27 +95,30 @@ class Trainer(nn.Module):
     def _train(
         self, report: Callable[[str], None], snapshot: Callable[[], None], stop: Callable[[], bool]
     ) -> None:
-        progress, losses = self.progress, []
+        progress = self.progress
+        losses = []
         began = time.monotonic() - progress.seconds
         snapshot()
         saved = reported = time.monotonic()
-        batches = self.source.batches(progress.step, self.device, self.team)
+        batches = self.loader.batches(progress.step, self.device, self.world)
         while self.share_spent < 1 and not self.stopping.stops(progress.losses):
             self.optimiser.step = step = progress.step + 1
-            self.optimiser.rate = self.peak_rate * rate_factor(step, self.share_spent)
+            self.optimiser.rate = self.schedule.learning_rate * rate_factor(step, self.share_spent)
             batch = next(batches)
-            with seeded(self.seed, step, self.team.rank, device=self.device):
+            with seeded(self.seed, step, self.world.rank, device=self.device):
                 losses.append(self._finite(self.svi.step(batch) / len(batch)))
             now = time.monotonic()
             progress.step = step
-            progress.seconds, interrupted = self.team.greatest(now - began, stop())
+            progress.seconds, interrupted = self.world.maximum(now - began, stop())
             if self._validation_due():
                 report(self._status(losses, self._validate()))
-                self.source.revise(progress.step, self.share_spent)
-                losses, reported = [], now
+                self.loader.revise(progress.step, self.share_spent)
+                losses = []
+                reported = now
             elif now - reported > REPORT_SECONDS or step == 1:
                 report(self._status(losses, {}))
-                losses, reported = [], now
+                losses = []
+                reported = now
             if interrupted or now - saved > SNAPSHOT_SECONDS:
                 snapshot()
                 saved = now
@@ -132,12 +137,14 @@ class Trainer(nn.Module):
     @torch.no_grad()
     def _validate(self) -> dict[str, float]:
         with seeded(0, device=self.device):
-            parts = [self.terms(batch) for batch in self.source.validation(self.device)]
+            parts = [self.terms(batch) for batch in self.loader.validation(self.device)]
         terms = {name: float(torch.cat([each[name] for each in parts]).mean()) for name in parts[0]}
         loss = sum(self.term_weights[name] * term for name, term in terms.items())
-        loss = self._finite(*self.team.greatest(loss))
-        progress, scores = self.progress, {"validation": loss, **terms}
-        progress.validated_step, progress.validated_share = progress.step, self.share_spent
+        loss = self._finite(*self.world.maximum(loss))
+        progress = self.progress
+        scores = {"validation": loss, **terms}
+        progress.validated_step = progress.step
+        progress.validated_share = self.share_spent
         progress.losses.append(loss)
         if self.stopping.keeps(progress.losses):
             progress.best = scores
@@ -160,3 +167,27 @@ class Trainer(nn.Module):
         return f"{share:4.0%}  step {self.progress.step}  {minutes}:{seconds:02} left" + "".join(
             f"  {name} {value:.2f}" for name, value in figures.items()
         )
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C sets the event, and is raised on leaving. A second acts at once."""
+    pressed = threading.Event()
+    ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+
+    def note(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    if ours:
+        signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+    if pressed.is_set():
+        raise KeyboardInterrupt

@@ -6,11 +6,14 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
-from pyroimpute.networks.layers import ParallelLinear
-from pyroimpute.training.stacking import StackedLinear
+from pyroimpute.layers import ParallelLinear
+from pyroimpute.training.ensembles import StackedLinear
 
-MEAN_DECAY, SQUARE_DECAY, COVARIANCE_DECAY = 0.9, 0.99, 0.95
-COVARIANCE_EVERY, BASIS_EVERY = 2, 20
+MEAN_DECAY = 0.9
+SQUARE_DECAY = 0.99
+COVARIANCE_DECAY = 0.95
+COVARIANCE_EVERY = 2
+BASIS_EVERY = 20
 LONGEST_ROTATED_SIDE = 600
 MAX_GRADIENT_NORM = 1.0
 
@@ -55,17 +58,17 @@ class _Moments(nn.Module):
                 rows = gradient.mT if side else gradient
                 covariance.baddbmm_(rows, rows.mT, beta=COVARIANCE_DECAY)
             if step % BASIS_EVERY == 0 or step in (2, 4, 8):
-                self._turn_basis(side, basis, covariance)
+                self._update_basis(side, basis, covariance)
 
-    def _turn_basis(self, side: int, basis: Tensor, covariance: Tensor) -> None:
+    def _update_basis(self, side: int, basis: Tensor, covariance: Tensor) -> None:
         """One step of power iteration, with the moments carried over into the new basis."""
         stretched = covariance @ basis
         strongest_first = (basis * stretched).sum(1, True).argsort(descending=True, stable=True)
-        turned = torch.linalg.qr(stretched.take_along_dim(strongest_first, 2)).Q
-        change = basis.mT @ turned
+        updated = torch.linalg.qr(stretched.take_along_dim(strongest_first, 2)).Q
+        change = basis.mT @ updated
         self.mean.copy_(_rotate(self.mean, change, side))
         self.square.copy_(_rotate(self.square, change.square(), side))
-        basis.copy_(turned)
+        basis.copy_(updated)
 
 
 def _rotate(matrix: Tensor, basis: Tensor, side: int) -> Tensor:
@@ -92,12 +95,15 @@ class Soap(PyroOptim):
             for each in self.parameters
         ]
         self.gradient_norm = 0.0
-        self.rate, self.step = 0.0, 0  # the loop sets both before each step
+        self.rate = 0.0
+        self.step = 0  # the loop sets both before each step
 
     @torch.no_grad()
     def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
         # On small networks the time goes to calls, not arithmetic, so each call takes a list.
-        parameters, moments, gradients = [], [], []
+        parameters = []
+        moments = []
+        gradients = []
         for parameter, own in zip(self.parameters, self.moments, strict=True):
             if parameter.grad is not None:
                 parameters.append(parameter)
@@ -109,7 +115,8 @@ class Soap(PyroOptim):
             gradients, MAX_GRADIENT_NORM / max(MAX_GRADIENT_NORM, self.gradient_norm)
         )
         rotated = [own.rotated(each) for own, each in zip(moments, gradients, strict=True)]
-        means, squares = [own.mean for own in moments], [own.square for own in moments]
+        means = [own.mean for own in moments]
+        squares = [own.square for own in moments]
         torch._foreach_lerp_(means, rotated, 1 - MEAN_DECAY)
         torch._foreach_lerp_(squares, torch._foreach_mul(rotated, rotated), 1 - SQUARE_DECAY)
         spreads = torch._foreach_sqrt(squares)

@@ -2,31 +2,42 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Generator, Tensor
 
-from pyroimpute import inference
 from pyroimpute.batch import Batch
-from pyroimpute.blueprints import GridSchema
 from pyroimpute.errors import InputError
-from pyroimpute.member import Member
-from pyroimpute.sampler import Domain, Sampler
-from pyroimpute.schema.codings import Affine, Coding
-from pyroimpute.windows import fill_in_windows
+from pyroimpute.kinds.grid.encoding import Affine, Coding
+from pyroimpute.kinds.grid.windows import fill_in_windows
+from pyroimpute.sampling import inference
+from pyroimpute.sampling.inference import Member
+from pyroimpute.sampling.sampler import Cells, Domain, Sampler, member_of_draw
 
-# From members and items as the networks see them, to (count, n, *item).
-Infer = Callable[[Sequence[Member], Batch], Tensor]
+if TYPE_CHECKING:
+    from pyroimpute.kinds.grid.schema import GridSchema
 
 
 @dataclass(frozen=True)
 class GridSampler(Sampler):
     """Values are (n, channels, *grid). The axis of a lone channel may be left out."""
 
-    schema: GridSchema
+    schema: "GridSchema"
     coding: Coding
-    training_holes: Callable[[int, Generator], Tensor]
-    device: torch.device
+
+    def check_size(self, values: Tensor, one_latent: bool = False) -> None:
+        shape = tuple(self._with_channels(values).shape[1:])
+        if shape != self.schema.shape and (one_latent or self.schema.resizes):
+            raise InputError(
+                f"This needs items of the model's own shape, {self.schema.shape}, not {shape}."
+            )
+
+    def encode(self, values: Tensor, holes: Tensor) -> Cells:
+        if self._in_windows(values):
+            self.check_size(values, one_latent=True)
+        cells = self._cells(Batch.hiding(self._with_channels(values), self._with_channels(holes)))
+        return Cells(cells.batch, lambda fills: cells.decode(fills).view(len(fills), *values.shape))
 
     def draw(
         self,
@@ -36,29 +47,25 @@ class GridSampler(Sampler):
         generator: Generator | None,
         latents: Tensor | None = None,
     ) -> Tensor:
-        def infer(count: int) -> Infer:
-            return lambda members, batch: inference.draw(members, batch, count, generator, latents)
-
-        shape, (values, holes) = values.shape, map(self._with_channels, (values, holes))
         if not self._in_windows(values):
-            drawn = self._filled(self.members, Batch.hiding(values, holes), infer(count))
-            return drawn.view(count, *shape)
+            return super().draw(values, holes, count, generator, latents)
+
+        def infer(cells: Cells, members: Sequence[Member]) -> Tensor:
+            return cells.draw(members, 1, generator)[0]
+
         completions = values.expand(count, *values.shape).clone()
         first = int(torch.randint(len(self.members), (), generator=generator, device=self.device))
         for draw in range(count):
-            member = self.members[(first + draw) % len(self.members)]
-            self._fill_in_windows([member], completions[draw], holes, infer(1))
-        return completions.view(count, *shape)
+            member = member_of_draw(self.members, first, draw)
+            self._fill_in_windows([member], completions[draw], holes, infer)
+        return completions
 
     def mean(self, values: Tensor, holes: Tensor, latents: Tensor | None = None) -> Tensor:
-        def infer(members: Sequence[Member], batch: Batch) -> Tensor:
-            return inference.mean(members, batch, latents)[None]
-
-        shape, (values, holes) = values.shape, map(self._with_channels, (values, holes))
         if not self._in_windows(values):
-            return self._filled(self.members, Batch.hiding(values, holes), infer).view(shape)
-        self._fill_in_windows(self.members, completion := values.clone(), holes, infer)
-        return completion.view(shape)
+            return super().mean(values, holes, latents)
+        completion = values.clone()
+        self._fill_in_windows(self.members, completion, holes, Cells.mean)
+        return completion
 
     def log_prob(
         self,
@@ -70,10 +77,10 @@ class GridSampler(Sampler):
         shared: bool = False,
     ) -> Tensor:
         def scores(members: Sequence[Member], batch: Batch, particles: int) -> Tensor:
-            coded = self.coding.encode(batch.values)
-            seen, hidden = (each & ~coded.isnan() for each in (batch.seen, batch.hidden))
-            framing = self.schema.frame(Batch(coded.where(seen, 0), seen, hidden))
-            framed = framing.with_truth(coded.where(seen | hidden, 0)).to(self.device)
+            codes = self.coding.encode(batch.values)
+            seen, hidden = (each & ~codes.isnan() for each in (batch.seen, batch.hidden))
+            framing = self.schema.frame(Batch(codes.where(seen, 0), seen, hidden))
+            framed = framing.with_truth(codes.where(seen | hidden, 0)).to(self.device)
             total = inference.log_likelihood(members, framed, particles, generator, latents, shared)
             return total.to(values.device)
 
@@ -92,16 +99,14 @@ class GridSampler(Sampler):
             return total
 
         values, holes = map(self._with_channels, (values, holes))
-        seen, hidden = ~holes & ~values.isnan(), holes & ~values.isnan()
+        seen = ~holes & ~values.isnan()
+        hidden = holes & ~values.isnan()
         if self._in_windows(values):
             total = inference.log_mean_exp(torch.stack(list(map(swept, self.members))))
         else:
             total = scores(self.members, Batch(values, seen, hidden), particles)
         # Grey saved as colour is scored once.
         slopes = self.coding.log_slopes(values.detach()).where(hidden, 0)[:, : self.schema.shape[0]]
-        if getattr(self.schema, "binary", False):
-            grey = (self.coding.encode(values.detach()) % 1 != 0) & hidden
-            slopes = slopes.masked_fill(grey[:, :1].expand_as(slopes), -torch.inf)
         return total + slopes.flatten(1).sum(1).to(total)
 
     def domain(self, values: Tensor, holes: Tensor) -> Domain:
@@ -118,35 +123,41 @@ class GridSampler(Sampler):
         spreads = self.coding.spreads(torch.empty_like(items[:0], dtype=torch.float64))
         return spreads.expand(items.shape[1:]).reshape(values.shape[1:])
 
-    def usual_holes(self, values: Tensor, generator: Generator) -> Tensor:
-        holes = self.training_holes(len(values), generator)
-        return holes.expand(-1, *self.schema.shape).reshape(values.shape)
-
     def _with_channels(self, values: Tensor) -> Tensor:
         return values[:, None] if values.dim() == len(self.schema.shape) else values
 
     def _in_windows(self, values: Tensor) -> bool:
-        return not self.schema.resizes and values.shape[2:] != self.schema.shape[1:]
+        return (
+            not self.schema.resizes and values.shape[-self.schema.axes :] != self.schema.shape[1:]
+        )
 
     def _fill_in_windows(
-        self, members: Sequence[Member], values: Tensor, holes: Tensor, infer: Infer
+        self,
+        members: Sequence[Member],
+        values: Tensor,
+        holes: Tensor,
+        infer: Callable[[Cells, Sequence[Member]], Tensor],
     ) -> None:
         def fill(batch: Batch, items: Tensor, isolated: bool) -> Tensor:
-            return self._filled(_for_holes(members, isolated), batch, infer)[0]
+            return infer(self._cells(batch), _for_holes(members, isolated))
 
-        fill_in_windows(values, holes, holes, self.schema.shape[1:], fill)
+        holes = self._with_channels(holes)
+        fill_in_windows(self._with_channels(values), holes, holes, self.schema.shape[1:], fill)
 
-    def _filled(self, members: Sequence[Member], batch: Batch, infer: Infer) -> Tensor:
-        """(count, n, *item): a batch of the user's own values, with its hidden cells inferred."""
-        coded = self.coding.encode(batch.values)
-        seen = batch.seen & ~coded.isnan()
-        framing = self.schema.frame(Batch(coded.where(seen, 0), seen, batch.hidden))
-        inferred = infer(members, framing.batch.to(self.device)).to(coded.device)
-        completions = batch.values.new_empty((len(inferred), *batch.values.shape))
-        for draw, own in enumerate(inferred):
-            fills = self.coding.decode(framing.restore(own), batch.values.dtype)
-            completions[draw] = fills.where(batch.hidden, batch.values)
-        return completions
+    def _cells(self, batch: Batch) -> Cells:
+        """From a batch of the user's own values."""
+        codes = self.coding.encode(batch.values)
+        seen = batch.seen & ~codes.isnan()
+        framing = self.schema.frame(Batch(codes.where(seen, 0), seen, batch.hidden))
+
+        def decode(inferred: Tensor) -> Tensor:
+            completions = batch.values.new_empty((len(inferred), *batch.values.shape))
+            for draw, own in enumerate(inferred.to(codes.device)):
+                fills = self.coding.decode(framing.restore(own), batch.values.dtype)
+                completions[draw] = fills.where(batch.hidden, batch.values)
+            return completions
+
+        return Cells(framing.batch.to(self.device), decode)
 
 
 def _for_holes(members: Sequence[Member], isolated: bool) -> Sequence[Member]:

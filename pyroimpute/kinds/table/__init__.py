@@ -1,1 +1,1 @@
-"""Tables: a Gaussian over each row, networks that correct it, and a chain of cells."""
+"""Tables: rows of numbers, dates and labels. A new type of column is a class in `column_types`."""

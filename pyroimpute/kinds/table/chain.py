@@ -6,7 +6,7 @@ Cells are addressed as `rows`, (members, columns, k): k rows for each of some li
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,24 +14,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pyroimpute.batch import Batch
-from pyroimpute.kinds.table.features import RowFeatures, drawing_steps
+from pyroimpute.kinds.table.data import ColumnSet
+from pyroimpute.kinds.table.features import Columns, RowFeatures, drawing_steps
 from pyroimpute.kinds.table.gaussian import Conditional, slots_of
-from pyroimpute.kinds.table.lines import Columns, keep
-from pyroimpute.networks.layers import ParallelLinear, zeroed
-from pyroimpute.recipe import TableSize
-
-if TYPE_CHECKING:
-    from pyroimpute.schema.tables import TableSchema
+from pyroimpute.kinds.table.hyperparameters import TableSize
+from pyroimpute.layers import ParallelLinear, register_constants, zeroed
 
 SOFTNESS = 4.0
 
 
-class Layout(nn.Module):
+class RowStructure(nn.Module):
     """A table's features, their blocks, and the step at which each column is drawn."""
 
     steps: Tensor
 
-    def __init__(self, schema: "TableSchema", blocks: Sequence[int]) -> None:
+    def __init__(self, schema: ColumnSet, blocks: Sequence[int]) -> None:
         super().__init__()
         features = RowFeatures(schema.scales, list(map(len, schema.label_counts)))
         shares = [column.missing_share for column in schema.modelled]
@@ -40,7 +37,7 @@ class Layout(nn.Module):
         self.features = features
         self.slots = slots_of(features.owners.numpy(), blocks, steps)
         self.order = [np.flatnonzero(steps == step) for step in range(steps.max() + 1)]
-        keep(self, steps=steps)
+        register_constants(self, steps=steps)
 
 
 class ColumnNetworks(nn.Module):
@@ -85,7 +82,7 @@ class Chain:
 
     def __init__(
         self,
-        layout: Layout,
+        structure: RowStructure,
         conditional: Conditional,
         batch: Batch,
         latent: Tensor,
@@ -93,11 +90,16 @@ class Chain:
         networks: nn.ModuleList,
         chained: bool,
     ) -> None:
-        self.layout, self.conditional, self.context = layout, conditional, context
-        self.networks, self.chained, self.members = networks, chained, conditional.members
+        self.structure = structure
+        self.conditional = conditional
+        self.context = context
+        self.networks = networks
+        self.chained = chained
+        self.ensemble_size = conditional.ensemble_size
         self.means = conditional.mean(latent).flatten(0, -2)
-        self.batch, self.repeats = batch, math.prod(latent.shape[:-2])
-        self.hidden = layout.features.marks(batch.hidden)
+        self.batch = batch
+        self.repeats = math.prod(latent.shape[:-2])
+        self.hidden = structure.features.marks(batch.hidden)
         self.slopes, self.spreads = conditional.regressions()
         # 0 is seen, 1 hidden and 2 unknown.
         self.states = 2 * (conditional.places >= 0).float() - self.hidden.float()
@@ -111,13 +113,14 @@ class Chain:
 
     def advance(self, columns: Tensor, rows: Tensor, real: Tensor, values: Tensor) -> None:
         """Take the `real` ones of these cells, (columns, k), as drawn."""
-        features, owners, codes = self.layout.features.of_cells(values, columns)
+        features, owners, codes = self.structure.features.of_cells(values, columns)
         at = rows[owners] * self.means.shape[1] + features[:, None]
         self.surprises.put_(at, (codes - self.means.take(at)) * real[owners], accumulate=True)
 
     def known(self, columns: Tensor, rows: Tensor) -> Tensor:
         """(columns, k, all columns): the values seen or drawn before each cell, and NaN."""
-        batch, steps = self.batch[rows % len(self.batch)], self.layout.steps
+        batch = self.batch[rows % len(self.batch)]
+        steps = self.structure.steps
         values = batch.values
         if self.drawn is not None:
             values = self.drawn[rows].where(batch.hidden, values)
@@ -128,7 +131,7 @@ class Chain:
         self, family: int, own: Columns, columns: Tensor, rows: Tensor, shared: Tensor
     ) -> Tensor:
         """`shared`, the decoder's parameters for those cells, with the chain's part added."""
-        numeric = bool(columns[0] < self.layout.features.numbers)
+        numeric = bool(columns[0] < self.structure.features.numbers)
         items = rows if self.repeats == 1 else rows % len(self.hidden)
         loc = log_spread = shared.new_zeros(rows.shape)
         if numeric:
@@ -142,7 +145,8 @@ class Chain:
         if not numeric:
             return shared
         shift, stretch, shape = shared.split([1, 1, shared.shape[-1] - 2], -1)
-        loc, log_spread = loc[..., None], log_spread[..., None]
+        loc = loc[..., None]
+        log_spread = log_spread[..., None]
         return torch.cat([loc + log_spread.exp() * shift, log_spread + stretch, shape], -1)
 
     def _regression(self, features: Tensor, rows: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
@@ -163,10 +167,11 @@ class Chain:
         self, network: ColumnNetworks, own: Columns, columns: Tensor, rows: Tensor, items: Tensor
     ) -> list[Tensor]:
         """Each neighbour's value or mean, its surprise if just drawn, and whether it is unknown."""
-        steps, width = self.layout.steps, self.means.shape[1]
+        steps = self.structure.steps
+        width = self.means.shape[1]
         neighbours = network.neighbours[own][:, None]
         gains = network.gains.view(-1, *network.neighbours.shape)[0, own][:, None]
-        their_steps = steps[self.layout.features.owners[neighbours]]
+        their_steps = steps[self.structure.features.owners[neighbours]]
         earlier = (their_steps < steps[columns, None, None]).float()
 
         def read(table: Tensor, at: Tensor) -> Tensor:

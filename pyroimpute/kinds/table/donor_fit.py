@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyroimpute.holes.patterns import uniform
 from pyroimpute.kinds.table.donors import Donors, Trial, donors_of, log_shares
 from pyroimpute.kinds.table.likelihood import RowLikelihood
+from pyroimpute.kinds.table.loader import RowLoader
 from pyroimpute.kinds.table.networks import RowDecoder
-from pyroimpute.kinds.table.stand_ins import RowSource
-from pyroimpute.randomness import private_generator
+from pyroimpute.randomness import private_generator, uniform
 from pyroimpute.stages import PartialStage
 
 REPEATS = 6  # of each held-out row, with one in that many of its cells hidden
@@ -22,14 +21,14 @@ RIDGE = 2.0  # the weights' prior precision
 
 
 @torch.no_grad()
-def weigh_donors(stage: PartialStage, source: RowSource) -> None:
+def weigh_donors(stage: PartialStage, loader: RowLoader) -> None:
     """Fits the donors' weights on each member's held-out rows. The members share the result."""
     if not (weights := cast(RowDecoder, stage.decoder).donors):
         return
-    table = source.rows
-    generator = private_generator(source.seed, 2, device=table.values.device)
-    held_out = source.held_out.repeat(1, REPEATS).flatten().to(generator.device)
-    batch = source.own[held_out]
+    table = loader.rows
+    generator = private_generator(loader.seed, 2, device=table.values.device)
+    held_out = loader.held_out.repeat(1, REPEATS).flatten().to(generator.device)
+    batch = loader.own[held_out]
     batch = batch.hide(uniform(generator, *batch.seen.shape) < 1 / REPEATS)
     donors = donors_of(batch, table, held_out % len(table))
     anyone = (uniform(generator, *donors.candidates.shape) * len(table)).long()
@@ -64,7 +63,8 @@ def _maximised(trial: Trial, start: list[float]) -> tuple[Tensor, float]:
     """The likeliest weights under a prior round `start`, and the nats that they gain."""
     from scipy.optimize import minimize  # slow to import, and drawing does not need it
 
-    centre, used = trial.own.new_tensor(start), trial.right.new_ones(1)
+    centre = trial.own.new_tensor(start)
+    used = trial.right.new_ones(1)
     precision = centre.new_tensor([RIDGE] * (len(start) - 1) + [0.04])
     outcomes = torch.cat([trial.own[:, None], ~trial.right * -1e4], 1) - trial.own[:, None]
 

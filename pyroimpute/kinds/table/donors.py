@@ -34,18 +34,21 @@ def donors_of(batch: Batch, table: Batch | None = None, rows: Tensor | None = No
     table = batch if table is None else table
     rows = torch.arange(len(table), device=table.values.device) if rows is None else rows
     pool = table.values.detach().where(table.seen, torch.nan)
-    codes, rarities = torch.empty_like(pool, dtype=torch.int32), torch.empty_like(pool).float()
+    codes = torch.empty_like(pool, dtype=torch.int32)
+    rarities = torch.empty_like(pool).float()
     for column, (values, seen) in enumerate(zip(pool.T, table.seen.T, strict=True)):
         _, code, counts = values.nan_to_num(torch.inf).unique(
             return_inverse=True, return_counts=True
         )
-        codes[:, column], rarities[:, column] = code, (seen.sum() / counts[code]).log() * seen
+        codes[:, column] = code
+        rarities[:, column] = (seen.sum() / counts[code]).log() * seen
     candidates = rows.new_full((len(batch), CANDIDATES), len(table))
     for start in range(0, len(table), NEARBY_ROWS):
         near = slice(start, start + NEARBY_ROWS)
         items = ((rows >= start) & (rows < near.stop) & batch.hidden.any(1)).nonzero()[:, 0]
         for some in items.split(256) if len(items) else ():
-            seen, own = batch.seen[some].float(), rows[some]
+            seen = batch.seen[some].float()
+            own = rows[some]
             scores = -LOOSE_MISMATCH * seen @ table.seen[near].float().T
             gains = (rarities[own] + LOOSE_MISMATCH) * seen
             for mine, theirs, gain in zip(
@@ -74,8 +77,10 @@ class Offers(NamedTuple):
 def offers(donors: Donors, items: Tensor, columns: Tensor, known: Tensor) -> Offers:
     """`known`, (columns, k, all columns), is each cell's row so far, with NaN elsewhere."""
     chosen = donors.candidates[items]
-    theirs, mine = donors.pool[chosen], known[:, :, None]
-    same, different = (theirs == mine).float(), ((theirs - mine).abs() > 0).float()
+    theirs = donors.pool[chosen]
+    mine = known[:, :, None]
+    same = (theirs == mine).float()
+    different = ((theirs - mine).abs() > 0).float()
     likeness = torch.cat([same, same * donors.rarities[chosen], different], -1)
     return Offers(donors.pool[chosen, columns[:, None, None]], likeness)
 

@@ -6,19 +6,16 @@ values or uniform random numbers (columns, k). Values are in the table's own uni
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pyroimpute.kinds.table.lines import ALL, BrokenLines, Columns, keep
-from pyroimpute.likelihoods.choice import choose
-from pyroimpute.likelihoods.normal import log_mean_density, truncated_quantile, upper_tail
-
-if TYPE_CHECKING:
-    from pyroimpute.schema.scale import NumberScale
+from pyroimpute.kinds.table.features import ALL, BrokenLines, Columns
+from pyroimpute.kinds.table.scale import NumberScale
+from pyroimpute.layers import register_constants
+from pyroimpute.likelihoods import choose
 
 SHAPE_GAIN = 0.4
 LOG_SCALES = (-9.0, 0.1)  # no wider than the column itself, or nearly
@@ -26,6 +23,8 @@ OVERHANG = 2.5  # standard deviations by which a Gaussian's centre may lie beyon
 USUAL_SHARE = 0.15  # of a label's frequencies, added to a linear guess that may rule a level out
 NODES = 5  # of the quadrature that gives each Gaussian's mean value
 ROUNDING = 3e-7  # relative: a value that has been through single precision is still itself
+LEAST_SPAN = 0.02  # standard deviations: a narrower interval's mass would lose its digits
+FARTHEST = 10.0  # beyond this erfc nears the least single precision number
 
 
 class Numbers(nn.Module):
@@ -41,9 +40,10 @@ class Numbers(nn.Module):
     nodes: Tensor
     width = 1  # of an expectation
 
-    def __init__(self, scales: Sequence["NumberScale"], components: int) -> None:
+    def __init__(self, scales: Sequence[NumberScale], components: int) -> None:
         super().__init__()
-        self.columns, self.size = len(scales), 3 * components - 1
+        self.columns = len(scales)
+        self.size = 3 * components - 1
         lines = [scale.edge_line() for scale in scales]
         self.to_edge = BrokenLines(lines)
         self.from_edge = BrokenLines([(scores, values) for values, scores in lines])
@@ -53,7 +53,7 @@ class Numbers(nn.Module):
         ]
         nodes, weights = np.polynomial.hermite_e.hermegauss(NODES)
         shares = [math.erfc(-node / math.sqrt(2)) / 2 for node in nodes]
-        keep(
+        register_constants(
             self,
             grid=np.array(grid, float).T[..., None],
             units=np.array(
@@ -89,7 +89,8 @@ class Numbers(nn.Module):
         """`uniform` has at least two numbers for each cell, on its first axis."""
         logits, locs, scales = self._mixture(parameters, columns)
         component = choose(logits, 0, uniform[1])[None]
-        loc, scale = locs.gather(0, component)[0], scales.gather(0, component)[0]
+        loc = locs.gather(0, component)[0]
+        scale = scales.gather(0, component)[0]
         scores = truncated_quantile(uniform[0], loc, scale, *self.ends[:, columns])
         return self.at_scores(scores, columns)
 
@@ -126,7 +127,8 @@ class Numbers(nn.Module):
         shape = F.pad(SHAPE_GAIN * shape.unflatten(0, (3, -1)), (0, 0, 0, 0, 1, 0))
         logits, shifts, stretches = shape
         scales = (log_scale + stretches).clamp(*LOG_SCALES).exp()
-        (low, high), slack = self.ends[:, columns], OVERHANG * scales.detach()
+        low, high = self.ends[:, columns]
+        slack = OVERHANG * scales.detach()
         locs = torch.addcmul(loc, scales[:1], shifts).clamp(low - slack, high + slack)
         return logits, locs, scales
 
@@ -155,12 +157,13 @@ class Labels(nn.Module):
 
     def __init__(self, counts: Sequence[Sequence[int]]) -> None:
         super().__init__()
-        self.columns, self.size = len(counts), max(map(len, counts))
+        self.columns = len(counts)
+        self.size = max(map(len, counts))
         self.width = self.size
         prior = np.full((self.size, self.columns, 1), -1e9, np.float32)
         for column, own in enumerate(counts):
             prior[: len(own), column, 0] = np.log(np.divide(own, sum(own)))
-        keep(self, prior=prior, units=np.ones((self.columns, 1)))
+        register_constants(self, prior=prior, units=np.ones((self.columns, 1)))
 
     def log_prob(self, parameters: Tensor, values: Tensor, columns: Columns = ALL) -> Tensor:
         logits = parameters + self.prior[:, columns]
@@ -185,3 +188,27 @@ class Labels(nn.Module):
 
 
 Family = Numbers | Labels
+
+
+def upper_tail(standard: Tensor) -> Tensor:
+    return (standard * math.sqrt(0.5)).erfc() / 2
+
+
+def log_mean_density(start: Tensor, width: Tensor, scale: Tensor) -> Tensor:
+    """Of N(0, scale²) over [start, start + width]. At a width of 0 it is the log density."""
+    span = (width / scale).clamp(min=LEAST_SPAN)
+    # Mirrored into the upper tail, where erfc keeps its precision.
+    near = (start + width / 2).abs() / scale - span / 2
+    inner = near.clamp(max=FARTHEST)
+    mass = upper_tail(inner) - upper_tail(inner + span)
+    return (mass / (span * scale)).log() - (near - inner) * (near + inner) / 2
+
+
+def truncated_quantile(
+    share: Tensor, loc: Tensor, scale: Tensor, low: Tensor, high: Tensor
+) -> Tensor:
+    """Of N(loc, scale²) cut off at `low` and `high`, which `loc` is not far outside."""
+    below = upper_tail((loc - low) / scale)
+    above = upper_tail((high - loc) / scale)
+    share = torch.addcmul(below, share, 1 - below - above).clamp(6e-8, 1 - 6e-8)
+    return torch.addcmul(loc, scale, (2 * share - 1).erfinv(), value=math.sqrt(2))

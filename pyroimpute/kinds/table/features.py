@@ -3,22 +3,58 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pyroimpute.kinds.table.lines import BrokenLines, keep
+from pyroimpute.kinds.table.scale import NumberScale
+from pyroimpute.layers import register_constants
 
-if TYPE_CHECKING:
-    from pyroimpute.schema.scale import NumberScale
-
+Columns = Tensor | slice  # some of a module's columns
+ALL = slice(None)
+Points = tuple[np.ndarray, np.ndarray]
 ONE_HOT = 2.5  # brings a level's spread near a score's
 MAX_SCORE = 8.0
 SHARE_BAND = 0.15
-MAX_ONE_HOT, CODE_WIDTH = 32, 16  # a label with more levels than the first gets a short code
+MAX_ONE_HOT = 32  # a label with more levels gets a short code
+CODE_WIDTH = 16
+
+
+class BrokenLines(nn.Module):
+    """For each column, a line through points that never fall. It goes on straight past its ends.
+
+    Inputs are (columns, k) in double precision. Two points with one x make a jump.
+    """
+
+    breaks: Tensor
+    segments: Tensor
+
+    def __init__(self, lines: Sequence[Points]) -> None:
+        super().__init__()
+        most = max((len(x) for x, _ in lines), default=2) - 1
+        breaks = np.full((len(lines), most - 1), np.inf)
+        segments = np.zeros((3, len(lines), most))
+        for column, (x, y) in enumerate(lines):
+            run = np.diff(x)
+            slope = np.divide(np.diff(y), run, out=np.zeros(len(run)), where=run > 0)
+            breaks[column, : len(x) - 2] = x[1:-1]
+            # Each segment is measured from an inner point, where no digits are lost.
+            anchor = np.maximum(np.arange(len(run)), 1)
+            segments[:, column, : len(run)] = x[anchor], y[anchor], slope
+        register_constants(self, breaks=breaks, segments=segments)
+
+    def forward(self, x: Tensor, columns: Columns = ALL, right: bool = False) -> Tensor:
+        return self.with_slope(x, columns, right)[0]
+
+    def with_slope(
+        self, x: Tensor, columns: Columns = ALL, right: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """At a jump it is the lower value, or with `right` the upper."""
+        segment = torch.searchsorted(self.breaks[columns], x.detach().contiguous(), right=right)
+        start, height, slope = (each.gather(1, segment) for each in self.segments[:, columns])
+        return torch.addcmul(height, slope, x - start), slope
 
 
 def family_of(levels: int) -> int:
@@ -46,16 +82,19 @@ class RowFeatures(nn.Module):
     one_hot_levels: Tensor  # for each column; 0 for numbers and long labels
     long_starts: Tensor
 
-    def __init__(self, scales: Sequence["NumberScale"], levels: Sequence[int]) -> None:
+    def __init__(self, scales: Sequence[NumberScale], levels: Sequence[int]) -> None:
         super().__init__()
-        self.numbers, self.levels = len(scales), list(levels)
+        self.numbers = len(scales)
+        self.levels = list(levels)
         self.widths = [1] * self.numbers + list(map(label_width, levels))
-        self.columns, self.width = len(self.widths), sum(self.widths)
+        self.columns = len(self.widths)
+        self.width = sum(self.widths)
         self.scores = BrokenLines([scale.score_line() for scale in scales])
         codes = [feature for count in levels for feature in _codes(count).T]
         long = [count for count in levels if count > MAX_ONE_HOT]
-        self.long_columns, self.long_width = len(long), sum(long)
-        keep(
+        self.long_columns = len(long)
+        self.long_width = sum(long)
+        register_constants(
             self,
             owners=np.repeat(np.arange(self.columns), self.widths),
             starts=np.cumsum([0, *self.widths])[:-1],
@@ -122,7 +161,8 @@ def drawing_steps(
     Columns with many more holes come later, so that what is well known is not drawn from what is
     hardly known. Otherwise labels come first, since they often set the numbers' mode.
     """
-    families, passed = list(map(family_of, levels)), Counter[int]()
+    families = list(map(family_of, levels))
+    passed = Counter[int]()
     bands = (np.array(missing_shares) - min(missing_shares)) // SHARE_BAND
     keys = [(0, 0)] * len(levels)
     for column in np.lexsort((np.equal(levels, 0), bands)):

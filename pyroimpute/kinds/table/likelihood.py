@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 from pyro.distributions import TorchDistribution, constraints
@@ -10,16 +10,70 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from pyroimpute.batch import Batch
-from pyroimpute.kinds.table.cells import Cells
-from pyroimpute.kinds.table.chain import Chain, Layout
+from pyroimpute.kinds.table.chain import Chain, RowStructure
+from pyroimpute.kinds.table.data import ColumnSet
 from pyroimpute.kinds.table.donors import DonorWeights, Trial, offers
 from pyroimpute.kinds.table.families import Family, Labels, Numbers
-from pyroimpute.kinds.table.features import family_of
-from pyroimpute.kinds.table.lines import ALL, Columns
-from pyroimpute.likelihoods.base import Likelihood
+from pyroimpute.kinds.table.features import ALL, Columns, family_of
+from pyroimpute.likelihoods import Likelihood, choose
 
-if TYPE_CHECKING:
-    from pyroimpute.schema.tables import TableSchema
+
+class Step(NamedTuple):
+    """The networks' distribution, mixed with donors', for the wanted cells of some like columns.
+
+    Each column's cells are padded to one number, k.
+    """
+
+    family: Family
+    own: Columns  # among the family's
+    columns: Tensor  # among the row's
+    rows: Tensor  # (columns, k)
+    real: Tensor  # False in the padding
+    parameters: Tensor  # (size, columns, k)
+    copies: Tensor | None = None  # (columns, k, donors): the values that donors offer
+    shares: Tensor | None = None  # (columns, k, 1 + donors): logs, of the networks' and then theirs
+
+    def log_prob(self, values: Tensor) -> Tensor:
+        own = self.family.log_prob(self.parameters, values, self.own)
+        if self.copies is None or self.shares is None:
+            return own
+        copied = (-self.family.units[self.own, None].log().float()).where(
+            self.matches(values), -1e4
+        )
+        terms = torch.cat([own.clamp(min=-1e30)[..., None], copied], -1) + self.shares
+        return terms.logsumexp(-1).where(own.isfinite(), own)
+
+    def draw(self, uniform: Tensor) -> Tensor:
+        """`uniform` has three numbers for each cell, (3, columns, k)."""
+        own = self.family.draw(self.parameters, uniform, self.own)
+        if self.copies is None or self.shares is None:
+            return own
+        source = choose(self.shares, -1, uniform[2])
+        return torch.cat([own[..., None], self.copies], -1).gather(-1, source[..., None])[..., 0]
+
+    def expectation(self) -> Tensor:
+        own = self.family.expectation(self.parameters, self.own)
+        if self.copies is None or self.shares is None:
+            return own
+        shares = self.shares.double().softmax(-1)
+        return own * shares[..., 0] + (self.family.expected(self.copies) * shares[..., 1:]).sum(-1)
+
+    def matches(self, values: Tensor) -> Tensor:
+        return (cast(Tensor, self.copies) - values[..., None]).abs() < self.family.units[
+            self.own, None
+        ] / 2
+
+    def chances(self, values: Tensor) -> Tensor:
+        """The networks' log probability of values (columns, k, any number). A NaN has none."""
+        parameters = self.parameters.repeat_interleave(values.shape[-1], -1)
+        found = self.family.log_prob(parameters, values.nan_to_num().flatten(1), self.own)
+        found = found + self.family.units[self.own].log().float()
+        return found.view(values.shape).masked_fill(values.isnan(), -torch.inf)
+
+    def put(self, table: Tensor, values: Tensor) -> Tensor:
+        """Adds the values to a table (rows, all columns)."""
+        at = self.rows * table.shape[1] + self.columns[:, None]
+        return table.put_(at, values.where(self.real, 0), accumulate=True)
 
 
 class RowOutput(NamedTuple):
@@ -32,19 +86,22 @@ class RowOutput(NamedTuple):
 class RowLikelihood(Likelihood):
     """Rows hold numbers first, and then labels by their number of levels."""
 
-    continuous, flow_share = False, 0.25
+    continuous = False
+    flow_share = 0.25
 
-    def __init__(self, schema: "TableSchema", components: int, blocks: Sequence[int]) -> None:
+    def __init__(self, schema: ColumnSet, components: int, blocks: Sequence[int]) -> None:
         super().__init__()
-        scales, counts = schema.scales, schema.label_counts
+        scales = schema.scales
+        counts = schema.label_counts
         alike = groupby(counts, lambda own: family_of(len(own)))
         numbers = [Numbers(scales, components)] if scales else []
         self.parts = nn.ModuleList([*numbers, *(Labels(list(group)) for _, group in alike)])
         self.families = cast(list[Family], list(self.parts))
         self.columns = [family.columns for family in self.families]
         self.starts = list(accumulate(self.columns, initial=0))
-        self.layout = Layout(schema, blocks)
-        self.choices, self.cost = 3 * self.starts[-1], 1 + self.layout.slots.shape[1] // 16
+        self.structure = RowStructure(schema, blocks)
+        self.choices = 3 * self.starts[-1]
+        self.cost = 1 + self.structure.slots.shape[1] // 16
 
     def distribution(self, output: RowOutput) -> "_Row":
         return _Row(self, output, None)
@@ -63,7 +120,7 @@ class RowLikelihood(Likelihood):
             output.chain.follow()
         total = wanted.new_zeros(wanted.shape, dtype=torch.float32)
         for index in range(len(self.families)):
-            if cells := self._cells(output, wanted, index, ALL):
+            if cells := self._step(output, wanted, index, ALL):
                 own = values[cells.rows % len(values), cells.columns[:, None]]
                 total = cells.put(total, cells.log_prob(own))
         return total.view(*output.shape, -1)
@@ -82,7 +139,8 @@ class RowLikelihood(Likelihood):
         sizes = [family.columns * family.width for family in self.families]
         starts = dict(zip(self.families, accumulate(sizes, initial=0), strict=False))
         means = wanted.new_zeros((output.shape.numel(), sum(sizes)), dtype=torch.float64)
-        choices, drawn = choices.view(len(choices), 3, -1), self._blank(output, wanted)
+        choices = choices.view(len(choices), 3, -1)
+        drawn = self._blank(output, wanted)
         for cells in self._in_order(output, wanted):
             family = cells.family
             found = cells.expectation().where(cells.real, 0)
@@ -103,7 +161,7 @@ class RowLikelihood(Likelihood):
         for family, part in self._by_family(expectation):
             if isinstance(family, Numbers):
                 means = part[..., 0].T
-                among_few = family.at_scores(self.layout.features.scores(means))
+                among_few = family.at_scores(self.structure.features.scores(means))
                 guesses.append(family.nearest(means).where(~family.closed, among_few).T)
             else:
                 guesses.append(part.argmax(-1).to(part))
@@ -148,26 +206,27 @@ class RowLikelihood(Likelihood):
             output.chain.drawn = drawn
         return drawn
 
-    def _advance(self, output: RowOutput, cells: Cells, uniform: Tensor, drawn: Tensor) -> None:
+    def _advance(self, output: RowOutput, cells: Step, uniform: Tensor, drawn: Tensor) -> None:
         cells.put(drawn, values := cells.draw(uniform))
         if output.chain:
             output.chain.advance(cells.columns, cells.rows, cells.real, values)
 
-    def _in_order(self, output: RowOutput, wanted: Tensor) -> Iterator[Cells]:
-        """Each lot of cells must be drawn before the next is asked for."""
+    def _in_order(self, output: RowOutput, wanted: Tensor) -> Iterator[Step]:
+        """Each step's cells must be drawn before the next is asked for."""
         needed = wanted.any(0).cpu().numpy()
         wanted = wanted.expand(*output.shape, -1).flatten(0, -2)
-        for columns in self.layout.order:
+        for columns in self.structure.order:
             if len(columns := columns[needed[columns]]):
                 index = sum(start <= columns[0] for start in self.starts) - 1
                 own = torch.from_numpy(columns - self.starts[index]).to(wanted.device)
-                yield cast(Cells, self._cells(output, wanted, index, own))
+                yield cast(Step, self._step(output, wanted, index, own))
 
-    def _cells(self, output: RowOutput, wanted: Tensor, index: int, own: Columns) -> Cells | None:
-        family, chain = self.families[index], output.chain
+    def _step(self, output: RowOutput, wanted: Tensor, index: int, own: Columns) -> Step | None:
+        family = self.families[index]
+        chain = output.chain
         local = torch.arange(family.columns, device=wanted.device)[own]
         columns = local + self.starts[index]
-        rows, real = _marked_rows(wanted[:, columns], chain.members if chain else 1)
+        rows, real = _marked_rows(wanted[:, columns], chain.ensemble_size if chain else 1)
         if not rows.numel():
             return None
         parameters = rows.new_zeros((), dtype=torch.float32)
@@ -177,11 +236,12 @@ class RowLikelihood(Likelihood):
         if chain:
             parameters = chain.parameters(index, own, columns, rows, parameters)
         if chain and chain.chained and isinstance(family, Labels):
-            shares = self.layout.features.level_shares(chain.means, columns, rows, family.size)
+            shares = self.structure.features.level_shares(chain.means, columns, rows, family.size)
             parameters = parameters + family.log_odds(shares, own)
         rows, real = (each.transpose(0, 1).flatten(1) for each in (rows, real))
         parameters = parameters.permute(3, 1, 0, 2).flatten(2).contiguous()
-        cells, weights = Cells(family, own, columns, rows, real, parameters), output.donor_weights
+        cells = Step(family, own, columns, rows, real, parameters)
+        weights = output.donor_weights
         if not (chain and weights and chain.batch.context and weights.used[columns].any()):
             return cells
         offered = offers(
@@ -191,18 +251,18 @@ class RowLikelihood(Likelihood):
         return cells._replace(copies=offered.values.nan_to_num(), shares=shares)
 
 
-def _marked_rows(marks: Tensor, members: int) -> tuple[Tensor, Tensor]:
+def _marked_rows(marks: Tensor, ensemble_size: int) -> tuple[Tensor, Tensor]:
     """(members, columns, k): the marked rows of each, padded with row 0, and which are real."""
-    if members == marks.shape[1] == 1:
+    if ensemble_size == marks.shape[1] == 1:
         rows = marks[:, 0].nonzero().view(1, 1, -1)
         return rows, torch.ones_like(rows, dtype=torch.bool)
-    marks = marks.view(members, -1, marks.shape[1]).mT
+    marks = marks.view(ensemble_size, -1, marks.shape[1]).mT
     places = marks.cumsum(-1)
     counts = places[..., -1:]
     most = int(counts.max())
     numbers = torch.arange(marks.shape[0] * marks.shape[2], device=marks.device)
     rows = places.new_zeros((*marks.shape[:2], most + 1))
-    rows.scatter_(2, places * marks, numbers.view(members, 1, -1).expand_as(places))
+    rows.scatter_(2, places * marks, numbers.view(ensemble_size, 1, -1).expand_as(places))
     return rows[..., 1:], torch.arange(most, device=marks.device) < counts
 
 
@@ -214,7 +274,9 @@ class _Row(TorchDistribution):
 
     def __init__(self, likelihood: RowLikelihood, output: RowOutput, scored: Tensor | None) -> None:
         super().__init__(torch.Size([*output.shape, sum(likelihood.columns)]), validate_args=False)
-        self.likelihood, self.output, self.scored = likelihood, output, scored
+        self.likelihood = likelihood
+        self.output = output
+        self.scored = scored
 
     def mask(self, mask: Tensor) -> "_Row":
         return _Row(self.likelihood, self.output, mask)

@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from pyroimpute.kinds.table.chain import Chain, ColumnNetworks, Layout
+from pyroimpute.batch import Batch
+from pyroimpute.kinds.table.chain import Chain, ColumnNetworks, RowStructure
 from pyroimpute.kinds.table.donors import DonorWeights
 from pyroimpute.kinds.table.families import Numbers
 from pyroimpute.kinds.table.features import RowFeatures
 from pyroimpute.kinds.table.gaussian import Conditional, RowGaussian
+from pyroimpute.kinds.table.hyperparameters import TableSize
 from pyroimpute.kinds.table.likelihood import RowLikelihood, RowOutput
 from pyroimpute.kinds.table.survey import Components
-from pyroimpute.networks.layers import (
-    GatedBlock,
-    location_and_scale,
-    unconstrained_scale,
-    zeroed,
-)
-from pyroimpute.recipe import TableSize
+from pyroimpute.layers import GatedBlock, location_and_scale, unconstrained_scale, zeroed
+from pyroimpute.stages import PartialStage
+from pyroimpute.stages.partial import Encoding, PyroGuide, PyroModel
 
 UNIT_SCALE = float(unconstrained_scale(torch.ones((), device="cpu")))
 
@@ -68,10 +67,10 @@ class PartialRowEncoder(nn.Module):
 
     gains: Tensor
 
-    def __init__(self, layout: Layout, latent_dim: int, size: TableSize) -> None:
+    def __init__(self, structure: RowStructure, latent_dim: int, size: TableSize) -> None:
         super().__init__()
-        self.features = features = layout.features
-        self.gaussian = RowGaussian(layout.slots, latent_dim)
+        self.features = features = structure.features
+        self.gaussian = RowGaussian(structure.slots, latent_dim)
         self.register_buffer("gains", torch.ones(features.columns))
         self.embed = nn.Linear(features.width + features.long_width + features.columns, size.hidden)
         self.blocks = _blocks(size.hidden, size.encoder_blocks)
@@ -82,7 +81,8 @@ class PartialRowEncoder(nn.Module):
     def forward(
         self, values: Tensor, seen: Tensor, hidden: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Conditional]:
-        marks, gains = self.features.marks, self.gains.view(-1, self.features.columns)[0]
+        marks = self.features.marks
+        gains = self.gains.view(-1, self.features.columns)[0]
         conditional = self.gaussian(self.features(values), marks(seen), marks(hidden))
         guess = conditional.mean(conditional.latent.loc)
         inputs = [guess * marks(gains), self.features.long_labels(values, seen), ~seen * gains]
@@ -95,17 +95,16 @@ class RowDecoder(nn.Module):
 
     def __init__(self, likelihood: RowLikelihood, latent_dim: int, size: TableSize) -> None:
         super().__init__()
-        self.layout, self.chained, self.shared = (
-            likelihood.layout,
-            size.chained,
-            size.shared_decoder,
-        )
-        self.heads, self.columns = nn.ModuleList(), nn.ModuleList()
+        self.structure = likelihood.structure
+        self.chained = size.chained
+        self.shared = size.shared_decoder
+        self.heads = nn.ModuleList()
+        self.columns = nn.ModuleList()
         if size.shared_decoder:
             self.embed = nn.Linear(latent_dim, size.hidden)
             self.blocks = _blocks(size.hidden, size.decoder_blocks)
         self.context = nn.Linear(size.hidden, size.column_context) if size.column_context else None
-        self.donors = DonorWeights(self.layout.features.columns) if size.donors else None
+        self.donors = DonorWeights(self.structure.features.columns) if size.donors else None
         for family in likelihood.families:
             last: nn.Module
             if size.column_hidden:
@@ -120,7 +119,8 @@ class RowDecoder(nn.Module):
 
     def forward(self, latent: Tensor, skips: Sequence[Any] = ()) -> RowOutput:
         """`skips` are the encoder's summary, its Gaussian, and the batch."""
-        parts, context = [], latent.flatten(0, -2)[:, :0]
+        parts = []
+        context = latent.flatten(0, -2)[:, :0]
         if self.shared:
             features = self.embed(latent)
             features = self.blocks(features + skips[0] if skips else features).flatten(0, -2)
@@ -128,15 +128,40 @@ class RowDecoder(nn.Module):
             context = self.context(features) if self.context else context
         if not skips:
             return RowOutput(latent.shape[:-1], parts, None)
-        chain = Chain(self.layout, skips[1], skips[2], latent, context, self.columns, self.chained)
+        chain = Chain(
+            self.structure, skips[1], skips[2], latent, context, self.columns, self.chained
+        )
         return RowOutput(latent.shape[:-1], parts, chain, self.donors)
 
     @torch.no_grad()
     def start_at(self, components: Components) -> None:
-        count, numbers = components.loadings.shape[1], self.layout.features.numbers
+        count = components.loadings.shape[1]
+        numbers = self.structure.features.numbers
         self.embed.weight[:count].zero_().fill_diagonal_(1)
         self.embed.bias[:count] = 0
         if numbers:
             weight, bias = (each.unflatten(0, (numbers, -1)) for each in self.heads[0].parameters())
             weight[:, 0, :count] = components.loadings[:numbers]
-            bias[:, 0], bias[:, 1] = components.mean[:numbers], components.noise[:numbers].log() / 2
+            bias[:, 0] = components.mean[:numbers]
+            bias[:, 1] = components.noise[:numbers].log() / 2
+
+
+class RowStage(PartialStage):
+    """Stage two for a table, whose flow and decoder both start from the row's Gaussian."""
+
+    def encode(self, batch: Batch) -> Encoding:
+        loc, scale, context, conditional = self.encoder(batch.values, batch.seen, batch.hidden)
+        skips = [context, conditional, batch]
+        if self.objective.literal:
+            context = torch.zeros_like(context)
+            skips = []
+        base = dist.Normal(loc, scale, validate_args=False).to_event(1)
+        transforms = [*self.flow(context), conditional.latent]
+        return Encoding(dist.TransformedDistribution(base, transforms), context, skips)
+
+    def _terms(self, model: PyroModel, guide: PyroGuide, batch: Batch) -> dict[str, Tensor]:
+        # With nothing hidden, the flow would only be learning the stand-ins that it drew.
+        informative = batch.hidden.any(1)
+        return {
+            name: term * informative for name, term in super()._terms(model, guide, batch).items()
+        }

@@ -1,1 +1,0 @@
-"""For each kind of data: the recipe that suits it, and what each stage is trained on."""

@@ -1,1 +1,0 @@
-"""Reading and writing images, masks and data sets."""

@@ -1,1 +1,0 @@
-"""From files with holes to filled files, without holding more than a part in memory."""

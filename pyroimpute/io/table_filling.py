@@ -1,0 +1,187 @@
+"""Filling a table file."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from pyroimpute.errors import InputError, some_of
+from pyroimpute.imputer import Imputer
+from pyroimpute.io import PARQUET_SUFFIXES
+from pyroimpute.io.filling import Advance, Part, Request, fill_parts
+from pyroimpute.io.tables import table_writer
+from pyroimpute.io.tables.base import Chunk, TableFile
+from pyroimpute.kinds.table.data import TableData, table_notices
+from pyroimpute.kinds.table.sampler import TableSampler
+from pyroimpute.kinds.table.schema import TableSchema
+from pyroimpute.randomness import part_seed
+
+LONG_COLUMNS = (".imp", ".id")
+INDICATOR = "imputed_{}"  # a prefix, so that no name becomes a spreadsheet formula
+LIMITS = ("{}_lower", "{}_upper")
+PROBABILITY = "{}_probability"
+MOST_STRANGERS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableRequest(Request):
+    with_original: bool = False
+    indicators: bool = False
+    interval: float | None = None  # the probability that each filled number's interval holds
+
+    def check(self, names: list[str]) -> None:
+        added = [*LONG_COLUMNS] if self.draws else []
+        added += map(INDICATOR.format, names) if self.indicators else ()
+        if self.interval:
+            added += (form.format(name) for name in names for form in (*LIMITS, PROBABILITY))
+        if taken := [name for name in added if name in names]:
+            raise InputError(f"The output adds {some_of(taken)}, which the table has. Rename it.")
+
+
+class TableFiller:
+    """Each draw is one more pass over the file, so memory does not grow with their number."""
+
+    def __init__(self, imputer: Imputer, table: TableFile, request: TableRequest) -> None:
+        self.schema = TableSchema.expect(imputer.schema)
+        self.imputer = imputer
+        self.table = table
+        self.request = request
+        self.filled_cells = self.empty_rows = 0
+        self._strangers: dict[str, dict[object, None]] = {}
+        self._holes_left: Counter[str] = Counter()
+        self._kept = list(self._read()) if table.rows <= table.chunk_rows else None
+
+    @property
+    def notices(self) -> list[str]:
+        strangers = {name: list(labels) for name, labels in self._strangers.items()}
+        empty = f"{self.empty_rows:,} row(s) had no value at all, and come from the model alone."
+        footer = (
+            f"The last {len(self.table.footer)} row(s) are totals or bare separators, and are not "
+            "data. To have an empty row there drawn, write NA in one of its cells."
+        )
+        others = [empty] * bool(self.empty_rows) + [footer] * bool(self.table.footer)
+        return table_notices(strangers, self._holes_left) + others
+
+    def write(self, out: Path, advance: Advance) -> None:
+        request = self.request
+        typed = out.suffix.lower() in PARQUET_SUFFIXES
+
+        def write(
+            index: int, chunk: Chunk, rows: TableData, draw: int, frame: pd.DataFrame
+        ) -> None:
+            number = draw + 1  # in the long format, where the original is 0
+            added = self._intervals(rows, frame, part_seed(request.seed, index), typed)
+            if self.table.text:
+                frame = self._typed(frame) if typed else self._spelt(frame, chunk, rows, number)
+            write_rows(self._laid_out(frame, added, rows, number))
+            if number == 1:
+                self._tally(rows)
+            advance(len(frame))
+
+        parts = (
+            Part(x=rows, index=index, draws=draw, write=partial(write, index, chunk, rows))
+            for draw in range(request.draws or 1)
+            for index, (chunk, rows) in enumerate(self._chunks())
+        )
+        with table_writer(out, self.table, long=bool(request.draws)) as write_rows:
+            for index, (chunk, rows) in enumerate(self._chunks() if request.with_original else ()):
+                write(index, chunk, rows, -1, rows.frame)
+            fill_parts(self.imputer, parts, request)
+
+    def _chunks(self) -> Iterable[tuple[Chunk, TableData]]:
+        return self._kept or self._read()
+
+    def _read(self) -> Iterator[tuple[Chunk, TableData]]:
+        for chunk in self.table.chunks():
+            yield chunk, TableData(self.schema, chunk.frame, None, self.table.text)
+
+    def _spelt(
+        self, frame: pd.DataFrame, chunk: Chunk, rows: TableData, number: int
+    ) -> pd.DataFrame:
+        """Holes that stay are as the file had them, or in the original such that R sees them."""
+        frame = frame.copy(deep=False)
+        for place in set(range(frame.shape[1])) - set(rows.places):
+            frame.isetitem(place, chunk.as_written.iloc[:, place])
+        for place, cells in zip(rows.places, rows.columns, strict=True) if number == 0 else ():
+            # R reads an empty cell as missing only among numbers.
+            token = "" if cells.column.is_numeric or "NA" in cells.column.codes else "NA"
+            frame.isetitem(place, cells.series.where(~cells.holes, token))
+        return frame
+
+    def _typed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A text file's numbers as numbers, for a format that has types."""
+        rows = TableData(self.schema, frame, None, self.table.text)
+        frame = frame.copy(deep=False)
+        for place, cells in zip(rows.places, rows.columns, strict=True):
+            if cells.column.is_numeric and not (np.abs(cells.numbers) > 2**53).any():
+                frame.isetitem(place, cells.numbers)
+        return frame
+
+    def _intervals(
+        self, rows: TableData, filled: pd.DataFrame, seed: Any, typed: bool
+    ) -> list[pd.Series]:
+        """An observed number is its own interval, and an observed label has probability 1."""
+        if not (level := self.request.interval):
+            return []
+        limits = self.imputer.quantiles(rows, [(1 - level) / 2, (1 + level) / 2], seed=seed)
+        limits = [self._typed(each) if typed and self.table.text else each for each in limits]
+        events = TableData(self.schema, filled, None, self.table.text).values
+        sampler = cast(TableSampler, self.imputer.sampler(rows))
+        chances = sampler.label_probabilities(rows.values, rows.missing, events).numpy().round(4)
+        decimal = (self.table.text and self.table.text.decimal) or "."
+        added = []
+        for place, cells, own in sorted(zip(rows.places, rows.columns, chances.T, strict=True)):
+            name = filled.columns[place]
+            if name not in self._holed_columns:
+                continue
+            if cells.column.levels:
+                spelt = [f"{each:g}".replace(".", decimal) for each in own]
+                added.append(
+                    pd.Series(own if typed else spelt, filled.index, name=PROBABILITY.format(name))
+                )
+            else:
+                pairs = zip(LIMITS, limits, strict=True)
+                added += [each.iloc[:, place].rename(form.format(name)) for form, each in pairs]
+        return added
+
+    @cached_property
+    def _holed_columns(self) -> set[str]:
+        """Those with a hole to fill anywhere in the file."""
+        return {
+            rows.frame.columns[place]
+            for _, rows in self._chunks()
+            for place, cells in zip(rows.places, rows.columns, strict=True)
+            if cells.holes.any()
+        }
+
+    def _laid_out(
+        self, frame: pd.DataFrame, added: list[pd.Series], rows: TableData, number: int
+    ) -> pd.DataFrame:
+        parts = [frame, *added]
+        if self.request.draws:
+            labels = dict(zip(LONG_COLUMNS, (number, frame.index), strict=True))
+            parts.insert(0, pd.DataFrame(labels, frame.index))
+        if self.request.indicators:
+            marks = {
+                INDICATOR.format(frame.columns[place]): (cells.holes & bool(number)).astype(np.int8)
+                for place, cells in sorted(zip(rows.places, rows.columns, strict=True))
+            }
+            parts.append(
+                pd.DataFrame(
+                    np.transpose(list(marks.values())), frame.index, pd.Index(marks, dtype=object)
+                )
+            )
+        return pd.concat(parts, axis=1) if len(parts) > 1 else frame
+
+    def _tally(self, rows: TableData) -> None:
+        self.filled_cells += sum(int(cells.holes.sum()) for cells in rows.columns)
+        self.empty_rows += int(np.all([cells.holes for cells in rows.columns], 0).sum())
+        self._holes_left.update(rows.holes_left())
+        for name, labels in rows.strangers().items():
+            if len(known := self._strangers.setdefault(name, {})) < MOST_STRANGERS:
+                known.update(dict.fromkeys(labels))

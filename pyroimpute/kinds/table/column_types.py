@@ -1,0 +1,382 @@
+"""The types of column that can be filled. Each recognises, reads and writes its own cells."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from pyroimpute.config import Bounds
+from pyroimpute.errors import InputError
+from pyroimpute.kinds.table.column import (
+    MAX_LEVELS,
+    Column,
+    ColumnData,
+    Level,
+    RawColumn,
+    Spelling,
+    TextStyle,
+    form_of,
+    key_of,
+    level_of,
+    refuse_cell,
+)
+from pyroimpute.kinds.table.scale import fit_scale, grid_of
+from pyroimpute.kinds.table.spelling import (
+    DateSpelling,
+    NumberSpelling,
+    date_spelling,
+    dates_of,
+    number_spelling,
+    sample_of,
+    seconds_of,
+)
+
+ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|uuid|guid)(?:$|[\W_])|[a-z](?:Id|ID)$|^(?:Unnamed: 0)?$")
+TEXT_NAME = re.compile(r"name|comment|note|text|descr|title|address|mail|phone|url", re.IGNORECASE)
+FEW_LEVELS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberColumn(Column):
+    form = "number"
+
+    spelling: NumberSpelling | None = None  # in training, if its cells were text
+
+    @classmethod
+    def recognise(cls, raw: RawColumn) -> Column | None:
+        if raw.declared == "categorical":
+            return None
+        spelling = None
+        if raw.form == cls.form:
+            values = cls.numbers_of(raw.observed)
+            _refuse(raw.name, np.isinf(values), raw.observed, "")
+        elif raw.form == "text" and (parsed := cls._parsed(raw)):
+            spelling, values = parsed
+        else:
+            return None
+        if cls is NumberColumn and not (raw.declared or raw.bounds) and _is_id(raw.name, values):
+            return LabelColumn.recognise(raw, numbered=True)
+        return cls(**raw.known, type=cls.form, spelling=spelling)._fitted(values, raw)
+
+    @classmethod
+    def _parsed(cls, raw: RawColumn) -> tuple[Any, np.ndarray] | None:
+        cells = raw.observed.to_numpy(object)
+        numeric = raw.declared == "numeric"
+        if not numeric and _are_codes(sample_of(cells)):
+            return None
+        if not (spelling := cls.spelling_of(cells, raw.name, raw.text)):
+            return None
+        values = spelling.read(cells)
+        if not (wrong := ~np.isfinite(values)).any():
+            return spelling, values
+        # A few words among many numbers are slips. Among 0, 1, 2 and 3+ they are a level.
+        words = set(cells[wrong])
+        rare = wrong.sum() <= max(1, len(cells) / 200) and not re.search(r"\d", "".join(words))
+        varied = len(np.unique(values[~wrong])) > max(min(FEW_LEVELS, len(cells) / 3), len(words))
+        if numeric or rare or varied or np.isinf(values).any():
+            _refuse(raw.name, wrong, raw.observed, f"a {cls.form}")
+        return None
+
+    def _fitted(self, values: np.ndarray, raw: RawColumn) -> Column:
+        low, high = self._checked_bounds(raw.bounds or (None, None))
+        values = values if low is None else values[values >= low]
+        values = values if high is None else values[values <= high]
+        if not len(values):
+            raise InputError(f"No value of column {self.name!r} lies within its bounds.")
+        column = self
+        if self.is_numeric and not (values % 1).any():
+            column = replace(self, type="flag" if set(np.unique(values)) == {0, 1} else "integer")
+        if np.ptp(values) <= 1e-13 * np.abs(values).max():
+            return replace(column, role="constant", constant=float(values[0]))
+        dtype = getattr(raw.series.dtype, "numpy_dtype", raw.series.dtype)
+        scale = fit_scale(values, low, high, single=dtype in (np.float32, np.float16))
+        return replace(column, role="modelled", scale=scale)
+
+    def _checked_bounds(self, bounds: Any) -> Bounds:
+        try:
+            low, high = (None if bound is None else self.number_of(bound) for bound in bounds)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The bounds of column {self.name!r} must be a low and a high value, not "
+                f"{bounds!r}."
+            ) from None
+        return low, high
+
+    def read(self, series: pd.Series, holes: np.ndarray, text: TextStyle | None) -> ColumnData:
+        spelling = example = None
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
+            numbers = np.where(holes, np.nan, series.to_numpy(float))
+            _refuse(self.name, np.isinf(numbers), series, "")
+            if not self.is_numeric:
+                _refuse(self.name, ~holes, series, f"a {self.form}")
+        else:
+            observed = series[~holes]
+            if isinstance(observed.dtype, pd.CategoricalDtype):
+                observed = observed.astype(object)
+            example = next(iter(observed[:1]), None)
+            numbers = np.full(len(series), np.nan)
+            spelling, numbers[~holes] = self._read_cells(observed, text)
+
+        def as_cells(values: np.ndarray) -> Any:
+            if not (spelling or text or isinstance(series.dtype, pd.StringDtype)):
+                return self.as_held(values, series, example)
+            own = spelling or (text and text.found.get(self.name)) or self.usual_spelling(text)
+            return np.array(own.write(values, self.decimals), object)
+
+        return ColumnData(
+            column=self, series=series, holes=holes, numbers=numbers, as_cells=as_cells
+        )
+
+    def _read_cells(
+        self, observed: pd.Series, text: TextStyle | None
+    ) -> tuple[Spelling | None, np.ndarray]:
+        form = "text" if text and len(observed) else form_of(observed)
+        spelling = None
+        if form == "nothing" or (form == "label" and types.infer_dtype(observed) == "boolean"):
+            values = np.array(observed.tolist(), float)
+        elif form == self.form:
+            values = self.numbers_of(observed)
+        else:
+            cells = (observed if form == "text" else observed.map(str)).to_numpy(object)
+            spelling, values = self._read_text(cells, text or TextStyle())
+        _refuse(self.name, ~np.isfinite(values), observed, f"a {self.form}")
+        return spelling, values
+
+    def _read_text(self, cells: np.ndarray, text: TextStyle) -> tuple[Spelling, np.ndarray]:
+        """The spelling of the file's earlier parts goes first."""
+        first = text.found.get(self.name, self.trusted_spelling(text))
+        if first and np.isfinite(values := first.read(cells)).all():
+            return first, values
+        usual = self.usual_spelling(text)
+        style = replace(text, decimal=getattr(usual, "decimal", None))
+        text.found[self.name] = found = self.spelling_of(cells, self.name, style) or usual
+        return found, found.read(cells)
+
+    @property
+    def decimals(self) -> int | None:
+        return self.scale.decimals if self.scale else grid_of(np.array([self.constant]))[0]
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.form == NumberColumn.form
+
+    # Dates and durations override what follows.
+
+    @staticmethod
+    def numbers_of(observed: pd.Series) -> np.ndarray:
+        return observed.to_numpy(float)
+
+    def number_of(self, value: Any) -> float:
+        return float(value)
+
+    def as_held(self, values: np.ndarray, series: pd.Series, example: Any) -> Any:
+        """Numbers as `series` holds them. `example` is one of its cells, if it has any."""
+        if isinstance(example, Decimal):
+            return [Decimal(repr(value)).quantize(example) for value in values.tolist()]
+        if types.is_integer_dtype(series.dtype):
+            limits = np.iinfo(getattr(series.dtype, "numpy_dtype", series.dtype))
+            return (
+                values.round()
+                .clip(limits.min, np.nextafter(limits.max, 0) + 0.5)
+                .astype(limits.dtype)
+            )
+        if series.dtype == object and isinstance(example, int | np.integer):
+            return [int(value) if value.is_integer() else value for value in values.tolist()]
+        return values
+
+    @staticmethod
+    def spelling_of(cells: np.ndarray, name: str, text: TextStyle) -> Spelling | None:
+        return number_spelling(cells, text.decimal or ".")
+
+    def trusted_spelling(self, text: TextStyle) -> Spelling | None:
+        """One to try on any table, before looking for that table's own."""
+        return None
+
+    def usual_spelling(self, text: TextStyle | None) -> Spelling:
+        known = self.spelling or NumberSpelling()
+        decimal = text and text.decimal
+        return NumberSpelling(decimal) if decimal and decimal != known.decimal else known
+
+
+@dataclass(frozen=True, kw_only=True)
+class DateColumn(NumberColumn):
+    """Dates are seconds since 1970, on their own clock."""
+
+    form = "date"
+
+    spelling: DateSpelling | None = None  # type: ignore[assignment]
+
+    @staticmethod
+    def numbers_of(observed: pd.Series) -> np.ndarray:
+        if observed.dtype == object:
+            observed = observed.map(lambda date: pd.Timestamp(date).tz_localize(None))
+        return seconds_of(pd.to_datetime(observed).dt.tz_localize(None).to_numpy())
+
+    def number_of(self, value: Any) -> float:
+        return float(self.numbers_of(pd.Series([pd.Timestamp(value)]))[0])
+
+    def as_held(self, values: np.ndarray, series: pd.Series, example: Any) -> Any:
+        dates = pd.DatetimeIndex(dates_of(values)).as_unit(getattr(series.array, "unit", "us"))
+        if zone := getattr(series.dtype, "tz", getattr(example, "tzinfo", None)):
+            return dates.tz_localize(zone, np.ones(len(dates), bool), "shift_forward")
+        return dates if example is None or hasattr(example, "hour") else dates.date
+
+    def on_axis(self, numbers: np.ndarray) -> np.ndarray:
+        return dates_of(numbers)
+
+    @staticmethod
+    def spelling_of(cells: np.ndarray, name: str, text: TextStyle) -> Spelling | None:
+        return date_spelling(cells, name, text.day_first)
+
+    def trusted_spelling(self, text: TextStyle) -> Spelling | None:
+        """Training's says whether the day comes first."""
+        return self.spelling if text.day_first is None else None
+
+    def usual_spelling(self, text: TextStyle | None) -> Spelling:
+        whole_days = not (self.scale.step or 1 if self.scale else self.constant) % 86400
+        return self.spelling or DateSpelling("%Y-%m-%d" + " %H:%M:%S" * (not whole_days))
+
+
+class DurationColumn(NumberColumn):
+    """Durations are seconds."""
+
+    form = "duration"
+
+    @staticmethod
+    def numbers_of(observed: pd.Series) -> np.ndarray:
+        return pd.to_timedelta(observed).dt.total_seconds().to_numpy()
+
+    def as_held(self, values: np.ndarray, series: pd.Series, example: Any) -> Any:
+        return pd.to_timedelta(values, unit="s").as_unit(getattr(series.array, "unit", "us"))
+
+    @classmethod
+    def recognise(cls, raw: RawColumn) -> Column | None:
+        return super().recognise(raw) if raw.form == cls.form else None
+
+
+class LabelColumn(Column):
+    """A label is its place in `levels`."""
+
+    form = "label"
+
+    @classmethod
+    def recognise(cls, raw: RawColumn, numbered: bool = False) -> Column:
+        """`numbered` says that the cells are whole numbers that look like ids."""
+        observed = raw.observed
+        if raw.declared == "numeric":
+            refuse_cell(raw.name, observed, 0, "a number")
+        if raw.bounds:
+            raise InputError(f"Column {raw.name!r} holds labels, so it cannot have bounds.")
+        try:
+            places, distinct = pd.factorize(observed)
+        except TypeError:  # lists and the like
+            return Column(**raw.known, type="text")
+        counts = np.bincount(places)
+        named = bool(ID_NAME.search(raw.name)) or numbered
+        once = (counts == 1).sum() > len(observed) / 2 and len(observed) > 3
+        prose = (
+            len(counts) > FEW_LEVELS and np.mean([len(str(each)) for each in distinct[:200]]) > 50
+        )
+        many = len(counts) > MAX_LEVELS and (named or TEXT_NAME.search(raw.name))
+        if not raw.declared and (many or once or prose or (named and len(counts) > FEW_LEVELS)):
+            return Column(**raw.known, type="id" if named else "text")
+        merged: dict[str, tuple[Level, int]] = {}
+        for label, count in zip(distinct[: 3 * MAX_LEVELS], counts.tolist(), strict=False):
+            level, before = merged.get(key := key_of(label), (level_of(label), 0))
+            merged[key] = level, before + count
+        if len(merged) > MAX_LEVELS:
+            raise InputError(
+                f"Column {raw.name!r} has {len(counts):,} different labels, over the limit of "
+                f"{MAX_LEVELS:,}. Merge some, or leave it out with --ignore (ignore=)."
+            )
+        levels, totals = zip(*(merged[key] for key in sorted(merged)), strict=True)
+        return cls(
+            **raw.known,
+            type="flag" if merged.keys() <= {"true", "false"} else "label",
+            role="modelled" if len(levels) > 1 else "constant",
+            levels=levels,
+            counts=totals,
+        )
+
+    def read(self, series: pd.Series, holes: np.ndarray, text: TextStyle | None) -> ColumnData:
+        places, distinct = pd.factorize(series[~holes])
+        own = list(distinct)
+        codes = np.array([self.codes.get(key_of(label), np.nan) for label in own], float)
+        numbers = np.full(len(series), np.nan)
+        numbers[~holes] = codes[places]
+
+        def as_cells(values: np.ndarray) -> np.ndarray:
+            levels = _levels_as_held(self.levels, series, own)
+            levels = np.array(list(map(str, levels)), object) if text else levels
+            return levels[values.astype(int)]
+
+        strangers = [own[place] for place in np.flatnonzero(np.isnan(codes))]
+        return ColumnData(
+            column=self,
+            series=series,
+            holes=holes,
+            numbers=numbers,
+            as_cells=as_cells,
+            strangers=strangers,
+        )
+
+
+# The first that recognises a column gets it.
+COLUMN_TYPES: list[type[Column]] = [Column, NumberColumn, DateColumn, DurationColumn, LabelColumn]
+
+
+def _refuse(name: str, wrong: np.ndarray, cells: pd.Series, wanted: str) -> None:
+    if wrong.any():
+        refuse_cell(name, cells, int(wrong.argmax()), wanted)
+
+
+def _is_id(name: str, values: np.ndarray) -> bool:
+    """Whole numbers under a name such as "patient_id", too long to be amounts, or row numbers."""
+    if (values % 1).any():
+        return False
+    if ID_NAME.search(name):
+        return True
+    if len(np.unique(values)) < len(values) or len(values) < 10:
+        return False
+    # A run that starts in between may well be of years or ages.
+    counting = np.ptp(values) < 1.5 * len(values) and (
+        values.min() in (0, 1) or values.min() >= 10_000
+    )
+    return bool(counting or 1e15 <= values.min() <= values.max() < 1e20)
+
+
+def _are_codes(cells: Sequence[str]) -> bool:
+    """Digits that are a name: too many for a number, or padded with zeros to one width."""
+    widths = {len(cell) for cell in cells if cell.isdecimal()}
+    padded = sum(cell.isdecimal() and len(cell) > 1 and cell[0] == "0" for cell in cells)
+    return (
+        max(widths, default=0) > 15 or (padded > 0 and len(widths) == 1) or padded > len(cells) / 4
+    )
+
+
+def _levels_as_held(levels: Sequence[Level], series: pd.Series, own: Sequence[Any]) -> np.ndarray:
+    """Each level as the series itself spells it, among `own`, or else as its dtype holds it."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        own = list(dtype.categories)
+        dtype = dtype.categories.dtype
+    spelt = {key_of(value): value for value in reversed(own)}
+
+    def held(level: Level) -> Any:
+        if (key := key_of(level)) in spelt:
+            return spelt[key]
+        if types.is_bool_dtype(dtype):
+            return key in ("true", "1")
+        if types.is_numeric_dtype(dtype) and re.fullmatch(r"-?\d+(\.\d+)?", key):
+            return float(key) if "." in key else int(key)
+        text = isinstance(dtype, pd.StringDtype) or isinstance(next(iter(own), None), str)
+        return str(level) if text else level
+
+    result = np.empty(len(levels), object)
+    result[:] = [held(level) for level in levels]
+    return result

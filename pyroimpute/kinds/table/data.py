@@ -1,0 +1,344 @@
+"""A table's columns as a model records them, and any table read by them and filled."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyroimpute.config import TableOptions, column_name
+from pyroimpute.errors import InputError, NothingToLearnError, some_of
+from pyroimpute.kinds.data import Data
+from pyroimpute.kinds.table.column import FILLED_ROLES, Column, RawColumn, TextStyle
+from pyroimpute.kinds.table.column_types import COLUMN_TYPES
+from pyroimpute.kinds.table.scale import NumberScale
+
+MAX_COLUMNS = 5000
+MAX_TOTAL_LEVELS = 5000
+MIN_ROWS = 3
+
+
+def names_of(frame: pd.DataFrame) -> list[str]:
+    names = list(map(column_name, frame.columns))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"More than one column is named {some_of(repeated)}. Rename them.")
+    return names
+
+
+def check_width(names: Sequence[str], declared: dict[str, str]) -> None:
+    if (columns := len(names) - list(declared.values()).count("ignore")) > MAX_COLUMNS:
+        raise InputError(
+            f"The table has {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Split it, or "
+            "leave some out with --ignore (ignore=)."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnSet:
+    columns: tuple[Column, ...]
+
+    @classmethod
+    def describe(cls, frame: pd.DataFrame, options: TableOptions, text: TextStyle | None) -> Self:
+        names = names_of(frame)
+        declared = options.declared(names)
+        bounds = options.bounds_by_column(names)
+        check_width(names, declared)
+        if len(frame) < MIN_ROWS:
+            raise NothingToLearnError(
+                f"The table has {len(frame)} rows, and learning needs at least {MIN_ROWS}. To fill "
+                "a few rows, use a model fitted on more."
+            )
+        style = text or TextStyle(day_first=options.day_first)
+        columns = {}
+        numbers = {}
+        for name, (_, series) in zip(names, frame.items(), strict=True):
+            raw = RawColumn(
+                name=name,
+                series=series,
+                declared=declared.get(name),
+                bounds=bounds.get(name),
+                text=style,
+            )
+            columns[name] = next(filter(None, (each.recognise(raw) for each in COLUMN_TYPES)))
+            if columns[name].role == "modelled":
+                numbers[name] = columns[name].read(series, series.isna().to_numpy(), text).numbers
+        for name, source in _copies(
+            [columns[name] for name in numbers], list(numbers.values())
+        ).items():
+            columns[name] = replace(columns[name], role="copy", source=source)
+        found = cls(columns=tuple(columns.values()))
+        if not found.modelled:
+            raise NothingToLearnError(
+                "There is nothing to learn from: every column is empty, constant, an id or free "
+                "text. Name the columns to model with --numeric or --categorical."
+            )
+        if (levels := sum(map(len, found.label_counts))) > MAX_TOTAL_LEVELS:
+            raise InputError(
+                f"The columns have {levels:,} labels in all, over the limit of "
+                f"{MAX_TOTAL_LEVELS:,}. Leave some out with --ignore (ignore=)."
+            )
+        return found
+
+    @cached_property
+    def filled(self) -> list[Column]:
+        """The columns whose holes are filled, in the table's order."""
+        return [column for column in self.columns if column.role in FILLED_ROLES]
+
+    @cached_property
+    def modelled(self) -> list[Column]:
+        """In the networks' order: numbers, and then labels by their number of levels."""
+        columns = (column for column in self.columns if column.role == "modelled")
+        return sorted(columns, key=lambda column: len(column.levels))
+
+    @property
+    def scales(self) -> list[NumberScale]:
+        return [column.scale for column in self.modelled if column.scale]
+
+    @property
+    def label_counts(self) -> list[tuple[int, ...]]:
+        return [column.counts for column in self.modelled if column.levels]
+
+    @cached_property
+    def origins(self) -> list[int | None]:
+        """For each filled column, its place among the modelled ones, or its source's."""
+        places = {column.name: place for place, column in enumerate(self.modelled)}
+        return [places.get(column.source or column.name) for column in self.filled]
+
+    def as_modelled(self, events: Tensor) -> Tensor:
+        """Events (n, filled columns) as (n, modelled columns). A copy stands in for its source."""
+        places = {column.name: place for place, column in enumerate(self.filled)}
+        merged = events[:, [places[column.name] for column in self.modelled]]
+        for place, (column, origin) in enumerate(zip(self.filled, self.origins, strict=True)):
+            if column.source:
+                own = merged[:, origin].clone()
+                merged[:, origin] = own.where(~own.isnan(), events[:, place])
+        return merged
+
+    def __str__(self) -> str:
+        return f"a table of {len(self.columns)} columns, {len(self.modelled)} of them modelled"
+
+    def summary(self) -> pd.DataFrame:
+        def described(column: Column) -> tuple[str, str, float]:
+            levels = f" ({len(column.levels)})" if column.type == "label" else ""
+            role = f"copy of {column.source}" if column.source else column.role
+            return column.type + levels, role, column.missing_share
+
+        names = pd.Index([column.name for column in self.columns], dtype=object, name="column")
+        rows = list(map(described, self.columns))
+        return pd.DataFrame(rows, names, ["type", "role", "missing"], object).astype(
+            {"missing": float}
+        )
+
+    def summary_lines(self) -> list[str]:
+        summary = self.summary()
+        rows = [("column", *summary.columns)]
+        rows += [(*cells, f"{share:.1%}") for *cells, share in summary.itertuples()]
+        width, kind, role = (max(len(row[k]) for row in rows) for k in range(3))
+        return [f"  {a:<{width}}  {b:<{kind}}  {c:<{role}}  {d:>7}" for a, b, c, d in rows]
+
+    def doubts(self) -> Iterator[str]:
+        """Labels that may be one, typed in two ways."""
+        for column in self.modelled:
+            alike: dict[str, list[str]] = {}
+            for key in column.codes:
+                alike.setdefault(normalize("NFKC", key).casefold().rstrip("."), []).append(key)
+            if twins := next((keys for keys in alike.values() if len(keys) > 1), None):
+                yield f"Column {column.name!r} has {some_of(twins)}, which count as different."
+
+
+def _copies(columns: Sequence[Column], numbers: Sequence[np.ndarray]) -> dict[str, str]:
+    """For each modelled column that repeats an earlier one wherever both have a value, that one."""
+    found: dict[str, str] = {}
+    heads = np.array([each[:200] for each in numbers])
+    for index, column in enumerate(columns):
+        for earlier in np.flatnonzero(~(np.abs(heads[:index] - heads[index]) > 0).any(1)).tolist():
+            other = columns[earlier]
+            both = ~np.isnan(numbers[index] + numbers[earlier])
+            shared = numbers[index][both]
+            if other.name in found or other.levels != column.levels or not len(shared):
+                continue
+            # Two rare flags can agree by chance, so the agreement must be on varied values.
+            varied = len(shared) - np.unique(shared, return_counts=True)[1].max() >= 5
+            if varied and (shared == numbers[earlier][both]).all():
+                found[column.name] = other.name
+                break
+    return found
+
+
+@dataclass(frozen=True)
+class FileRows:
+    """Rows of a table's file, with how to read them."""
+
+    frame: pd.DataFrame
+    text: TextStyle | None = None
+    notes: Sequence[str] = ()  # choices made in reading the file
+    ndim: ClassVar[int] = 2
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Tensor):
+        data = data.detach().cpu()
+        data = (data.float() if data.dtype == torch.bfloat16 else data).numpy()
+    try:
+        array = np.asanyarray(data)
+    except ValueError as error:
+        raise InputError(f"A table's rows must all have one length: {error}") from None
+    if array.ndim != 2 or array.dtype.kind not in "fiubOU":
+        raise InputError(
+            "A table must be a DataFrame or a 2-D array of real numbers or labels, with a row for "
+            f"each item, not this {type(data).__name__} of shape {array.shape}."
+        )
+    return pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+
+def _as_series(cells: Any, index: pd.Index) -> pd.Series:
+    """Naming the dtype keeps pandas from inferring another for objects."""
+    if type(cells) is pd.arrays.NumpyExtensionArray:
+        cells = cells.to_numpy()
+    return pd.Series(cells, index, cells.dtype, copy=False)
+
+
+def _are_names(listed: Any) -> bool:
+    return all(isinstance(each, str) for each in listed)
+
+
+def table_mask(missing: Any, frame: pd.DataFrame) -> np.ndarray:
+    """From a mask that broadcasts to the table, or from the names of whole columns."""
+    listed = [missing] if isinstance(missing, str) else missing
+    if isinstance(listed, list | tuple | set | pd.Index) and _are_names(listed):
+        names = names_of(frame)
+        if unknown := [name for name in map(column_name, listed) if name not in names]:
+            raise InputError(
+                f"The mask names {some_of(unknown)}, but the columns are {some_of(names, 20)}."
+            )
+        missing = np.isin(names, list(map(column_name, listed)))
+    if isinstance(missing, pd.DataFrame) and set(missing) == set(frame):
+        missing = missing[frame.columns]
+    mask = np.asarray(missing.cpu() if isinstance(missing, Tensor) else missing)
+    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
+        raise InputError("missing= must hold only True, where a value is missing, and False.")
+    try:
+        return np.broadcast_to(mask.astype(bool), frame.shape)
+    except ValueError:
+        raise InputError(
+            f"missing= has shape {mask.shape}, which does not fit a table of shape {frame.shape}."
+        ) from None
+
+
+class TableData(Data):
+    """`values` is (n, the filled columns), with NaN in the holes and at labels never seen."""
+
+    def __init__(
+        self, schema: ColumnSet, data: Any, missing: Any = None, text: TextStyle | None = None
+    ) -> None:
+        self.schema = schema
+        self.data = data
+        self.frame = as_frame(data)
+        self.series = [each for _, each in self.frame.items()]
+        self.places = self._places()
+        self.masked = table_mask(False if missing is None else missing, self.frame)
+        self.columns = [
+            column.read(
+                self.series[place],
+                self.series[place].isna().to_numpy() | self.masked[:, place],
+                text,
+            )
+            for column, place in zip(schema.filled, self.places, strict=True)
+        ]
+        self.values = torch.from_numpy(np.stack([each.numbers for each in self.columns], 1))
+        self.missing = self.values.isnan()
+
+    def _places(self) -> list[int]:
+        """Where each filled column is in the data: by name or, in an array, by position."""
+        named = isinstance(self.data, pd.DataFrame)
+        names = names_of(self.frame) if named else [each.name for each in self.schema.columns]
+        if len(names) != len(self.series):
+            raise InputError(
+                f"The model takes rows of {len(names)} columns, but these have {len(self.series)}."
+            )
+        wanted = [column.name for column in self.schema.filled]
+        places = {name: place for place, name in enumerate(names)}
+        # A name that differs only in case will do, unless it is another column's own.
+        loose = {name.casefold(): place for name, place in places.items() if name not in wanted}
+        places = {
+            name: loose[name.casefold()] for name in wanted if name.casefold() in loose
+        } | places
+        if lacking := [name for name in wanted if name not in places]:
+            raise InputError(
+                f"The table has no column {some_of(lacking)}, which the model was fitted on. Add "
+                "it: it may be empty."
+            )
+        return [places[name] for name in wanted]
+
+    def scored(self, mask: Any) -> tuple[Tensor, Tensor]:
+        holes = table_mask(mask, self.frame)[:, self.places]
+        known = torch.from_numpy(~np.transpose([each.holes for each in self.columns]))
+        # A label never seen is a code that does not exist.
+        events = self.values.masked_fill(known & self.missing, -1)
+        if isinstance(self.data, Tensor) and self.data.requires_grad:
+            given = self.data.cpu().double()[:, self.places].where(known, 0)
+            events = events + (given - given.detach())
+        return events, torch.from_numpy(holes)
+
+    def notices(self, filling: bool) -> list[str]:
+        return table_notices(self.strangers(), self.holes_left() if filling else {})
+
+    def strangers(self) -> Mapping[str, Sequence[Any]]:
+        """By column, the labels that the model never saw."""
+        return {each.column.name: each.strangers for each in self.columns if each.strangers}
+
+    def holes_left(self) -> dict[str, int]:
+        """By column, the holes that will not be filled."""
+        others = sorted(set(range(len(self.series))) - set(self.places))
+        holes = {
+            str(self.frame.columns[place]): int(
+                (self.series[place].isna() | self.masked[:, place]).sum()
+            )
+            for place in others
+        }
+        return {name: count for name, count in holes.items() if count}
+
+    def restore_each(self, completions: Iterable[Tensor]) -> Any:
+        """Arrays and tensors along a new first axis, and DataFrames in a list."""
+        tables = list(map(self.restore, completions))
+        if isinstance(tables[0], np.ndarray):
+            return np.array(tables, str if tables[0].dtype.kind == "U" else tables[0].dtype)
+        return torch.stack(tables) if isinstance(tables[0], Tensor) else tables
+
+    def restore(self, values: Tensor) -> Any:
+        frame = self.frame
+        columns = [series.array for series in self.series]
+        for place, column, numbers in zip(self.places, self.columns, values.numpy().T, strict=True):
+            if column.holes.any():
+                columns[place] = column.filled(numbers[column.holes])
+        index = pd.RangeIndex(len(frame))
+        result = pd.DataFrame({k: _as_series(each, index) for k, each in enumerate(columns)}, index)
+        if isinstance(self.data, pd.DataFrame):
+            result.index = frame.index
+            result.columns = frame.columns
+            result.attrs = frame.attrs
+            return result
+        if isinstance(self.data, Tensor):
+            return torch.tensor(result.to_numpy()).to(self.data)
+        dtype = np.asarray(self.data).dtype
+        return np.array(result.to_numpy(), str if dtype.kind == "U" else dtype)
+
+
+def table_notices(strangers: Mapping[str, Sequence[Any]], holes_left: dict[str, int]) -> list[str]:
+    unknown = [
+        f"Column {name!r} has labels that the model never saw: {some_of(labels)}. They are kept, "
+        "and not used."
+        for name, labels in strangers.items()
+    ]
+    return unknown + [
+        f"Column {name!r} is not in the model, so it keeps its {count:,} hole{'s' * (count > 1)}."
+        for name, count in holes_left.items()
+    ]

@@ -1,0 +1,141 @@
+"""The table as a kind of data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self, cast
+
+import msgspec
+import numpy as np
+import pandas as pd
+import torch
+from pandas.api.types import is_numeric_dtype
+from torch import Generator, Tensor
+
+from pyroimpute.config import DataOptions, FullSettings, PartialSettings
+from pyroimpute.errors import InputError
+from pyroimpute.kinds.base import Networks, Schema, Weights
+from pyroimpute.kinds.data import Data
+from pyroimpute.kinds.table.column_types import COLUMN_TYPES
+from pyroimpute.kinds.table.data import (
+    ColumnSet,
+    FileRows,
+    TableData,
+    as_frame,
+    names_of,
+    table_mask,
+)
+from pyroimpute.kinds.table.hyperparameters import TableSize, sampled_rows
+from pyroimpute.kinds.table.likelihood import RowLikelihood
+from pyroimpute.kinds.table.loader import row_holes
+from pyroimpute.kinds.table.migration import (
+    settings_from_format_1,
+    settings_from_format_2,
+    weights_from_format_1,
+)
+from pyroimpute.kinds.table.networks import FullRowEncoder, PartialRowEncoder, RowDecoder, RowStage
+from pyroimpute.kinds.table.plan import TablePlan
+from pyroimpute.kinds.table.sampler import TableSampler
+from pyroimpute.likelihoods import Likelihood
+from pyroimpute.sampling.inference import Member
+from pyroimpute.stages.partial import OBJECTIVES
+
+
+class TableSchema(ColumnSet, Schema):
+    name = "table"
+    noun = "a table"
+    option = "--table"
+    network_size = TableSize
+    partial_stage = RowStage
+
+    @classmethod
+    def plan(cls, data: Any, missing: Any, options: DataOptions, schema: Self | None) -> TablePlan:
+        rows = data if isinstance(data, FileRows) else FileRows(as_frame(data))
+        frame = rows.frame
+        table = options.table
+        is_array = not isinstance(data, FileRows | pd.DataFrame)
+        if is_array and frame.dtypes.map(is_numeric_dtype).all():  # it has no ids
+            declared = table.declared(names := names_of(frame))
+            numeric = [name for name in names if declared.get(name, "numeric") == "numeric"]
+            table = replace(table, numeric=numeric)
+        if missing is not None:
+            frame = frame.mask(table_mask(missing, frame))
+        if (chosen := sampled_rows(*frame.shape)) < len(frame):
+            frame = frame.sample(chosen, random_state=0)
+        schema = schema or cls.describe(frame, table, rows.text)
+        events = TableData(schema, frame, None, rows.text).values
+        return TablePlan(schema, events, options.size, rows.notes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (len(self.modelled),)
+
+    def likelihood(self, settings: FullSettings) -> RowLikelihood:
+        return RowLikelihood(self, settings.networks.components, settings.networks.blocks)
+
+    def full_networks(self, likelihood: Likelihood, settings: FullSettings) -> Networks:
+        rows = cast(RowLikelihood, likelihood)
+        sizes = settings.latent_dim, settings.networks
+        return FullRowEncoder(rows.structure.features, *sizes), RowDecoder(rows, *sizes)
+
+    def partial_networks(
+        self, likelihood: Likelihood, settings: PartialSettings, latent_dim: int
+    ) -> Networks:
+        rows = cast(RowLikelihood, likelihood)
+        size = settings.networks
+        if OBJECTIVES[settings.preset].literal:  # its decoder reads the latent alone
+            size = replace(size, shared_decoder=True, column_hidden=0, donors=False)
+        return PartialRowEncoder(rows.structure, latent_dim, size), RowDecoder(
+            rows, latent_dim, size
+        )
+
+    def holes_like(self, events: Tensor, generator: Generator) -> Tensor:
+        return row_holes(events.isnan())(len(events), generator)
+
+    def read(self, x: Any, missing: Any = None) -> TableData:
+        if isinstance(x, FileRows):
+            return TableData(self, x.frame, missing, x.text)
+        return TableData(self, x, missing)
+
+    def sampler(self, members: Sequence[Member], data: Data, donors: bool) -> TableSampler:
+        return TableSampler(members, self, donors, len(data.values))
+
+    def sample(self, data: Any, choose: Callable[[int], np.ndarray]) -> Any:
+        if isinstance(data, FileRows):
+            return TableData(self, data.frame.iloc[choose(len(data.frame))], None, data.text)
+        return super().sample(data, choose)
+
+    @property
+    def event_columns(self) -> list[str]:
+        return [column.name for column in self.filled]
+
+    def to_frame(self, events: Any) -> pd.DataFrame:
+        columns = self.event_columns
+        numbers = torch.as_tensor(events).detach().cpu().double()
+        if numbers.shape[-1:] != (len(columns),):
+            raise InputError(
+                f"Rows must have {len(columns)} cells, not shape {tuple(numbers.shape)}."
+            )
+        numbers = numbers.reshape(-1, len(columns))
+        return self.read(pd.DataFrame(np.nan, pd.RangeIndex(len(numbers)), columns)).restore(
+            numbers
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "columns": [{"form": each.form, **msgspec.to_builtins(each)} for each in self.columns]
+        }
+
+    @classmethod
+    def from_settings(cls, saved: dict[str, Any]) -> Self:
+        classes = {each.form: each for each in COLUMN_TYPES}
+        return cls(
+            columns=tuple(msgspec.convert(each, classes[each["form"]]) for each in saved["columns"])
+        )
+
+    @classmethod
+    def migrate_settings(cls, settings: dict[str, Any], version: int) -> None:
+        for migrate in (settings_from_format_1, settings_from_format_2)[version - 1 :]:
+            migrate(settings)
+
+    def migrate_weights(self, weights: Weights, settings: FullSettings, version: int) -> Weights:
+        return weights_from_format_1(weights, self, settings) if version == 1 else weights

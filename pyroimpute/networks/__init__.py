@@ -1,1 +1,0 @@
-"""Encoders and decoders for each kind of data."""

@@ -1,0 +1,1 @@
+"""The one distribution over completions: its draws, its density and its mean."""

@@ -1,1 +1,0 @@
-"""The user's data to `Batch`es, and back exactly."""
