@@ -157,7 +157,7 @@ def test_predictive_is_in_the_datas_own_units(mnist, digits, lower_half):
     predictive = mnist.predictive(digits[:2], lower_half)
     best_guess = torch.tensor(mnist.best_guess(digits[:2], lower_half, candidates=1)).float()
     torch.testing.assert_close(predictive.mean, best_guess, atol=0.501, rtol=0)
-    torch.testing.assert_close(predictive.sample((300,)).mean(0), best_guess, atol=80, rtol=0)
+    torch.testing.assert_close(predictive.sample((300,)).mean(0), best_guess, atol=50, rtol=0)
     assert predictive.support.check(predictive.sample()).all()
     assert predictive.log_prob(torch.tensor(digits[:2])).isfinite().all()
     assert predictive.log_prob(torch.tensor(digits[2:4])).isneginf().all()

@@ -132,7 +132,7 @@ def test_images_of_any_form_get_the_clean_digits_completion(fill, digit, mask, n
     assert Image.open("out.png").mode == image.mode
     assert np.array_equal(filled[:top], np.asarray(image)[:top])
     clean = ink(fill("digit.png", "mask.png", "--best-guess"))
-    assert np.abs(ink(filled) - (clean > 0.5 if name == "1-bit" else clean))[14:].mean() < 0.045
+    assert np.abs(ink(filled) - (clean > 0.5 if name == "1-bit" else clean))[14:].mean() < 0.04
 
 
 def test_a_rotated_photo_is_filled_as_displayed_and_keeps_its_profile(fill, digit):

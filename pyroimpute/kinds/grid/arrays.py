@@ -3,8 +3,8 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self, cast
 
 import torch
 from msgspec import Meta
@@ -18,14 +18,25 @@ from pyroimpute.kinds.data import ArrayData, as_tensor
 from pyroimpute.kinds.grid.encoding import Affine, Vocabulary
 from pyroimpute.kinds.grid.holes import BY_AXES, TOKENS, Mixture, in_some_channels, mixed_holes
 from pyroimpute.kinds.grid.hyperparameters import token_hyperparameters
-from pyroimpute.kinds.grid.networks import FullTokenEncoder, PartialTokenEncoder, TokenDecoder
+from pyroimpute.kinds.grid.networks import (
+    FullTokenEncoder,
+    PartialRealEncoder,
+    PartialTokenEncoder,
+    TokenDecoder,
+)
 from pyroimpute.kinds.grid.schema import GridSchema, RealSchema
+from pyroimpute.kinds.window_gaussian import window_length
 from pyroimpute.likelihoods import Likelihood, Tokens
+from pyroimpute.randomness import private_generator
+from pyroimpute.sampling.inference import Member
+from pyroimpute.training.loader import Loader
 
 MAX_TOKENS = 10_000
 SURVEY_CELLS = 1 << 22
 CAP_SHARE = 0.01  # an extreme value that is this common is a limit, as when a sensor saturates
 TOKEN_WINDOW = 64
+GUESS_CELLS = 192  # in the window of a signal's first guess
+GUESS_ITEMS = 2000  # that it is fitted on
 
 
 class ArraySchema(GridSchema):
@@ -90,6 +101,23 @@ class SignalSchema(ArraySchema, RealSchema):
         highs = [math.inf if high is None else high for high in self.highs]
         return Affine(self.offsets, self.scales, lows, highs, is_density=True)
 
+    def hyperparameters(self, size: str, parts: Sequence[ArrayData]) -> Hyperparameters:
+        usual = super().hyperparameters(size, parts)
+        if self.axes > 1:
+            return usual
+        lengths = torch.cat([torch.full((len(part),), part.values.shape[-1]) for part in parts])
+        length = min(self.shape[1], window_length(lengths, self.shape[0], GUESS_CELLS))
+        networks = replace(usual.partial.networks, guess_length=length if length > 2 else 0)
+        return replace(usual, partial=replace(usual.partial, networks=networks))
+
+    def initialise(self, member: Member, loader: Loader) -> None:
+        if gaussian := cast(PartialRealEncoder, member.stage.encoder).gaussian:
+            chosen = loader.training[0, :GUESS_ITEMS]
+            batch = loader.dataset[chosen].to(gaussian.mean.device)
+            weights = batch.values.new_ones((len(batch), self.shape[1] - gaussian.length + 1))
+            generator = private_generator(loader.seed, device=weights.device)
+            gaussian.fit(batch.values.mT, batch.seen.mT, weights, generator)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TokenSchema(ArraySchema):
@@ -122,7 +150,7 @@ class TokenSchema(ArraySchema):
     def likelihood(self, settings: FullSettings) -> Likelihood:
         return Tokens(len(self.tokens))
 
-    def hyperparameters(self, size: str) -> Hyperparameters:
+    def hyperparameters(self, size: str, parts: Sequence[ArrayData]) -> Hyperparameters:
         return token_hyperparameters(size, self.shape)
 
     def with_stand_ins(self, batch: Batch) -> Batch:

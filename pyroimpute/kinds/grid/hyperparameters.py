@@ -30,6 +30,7 @@ FIGURE_HYPERPARAMETERS = {
             flow_hidden=96,
             critic_hidden=96,
             candidates=8,
+            mean_latents=128,
         ),
         schedules={
             "full": Schedule(steps=800, batch_size=128, learning_rate=1e-2, time_share=0.22),
@@ -54,6 +55,7 @@ FIGURE_HYPERPARAMETERS = {
             flow_hidden=128,
             critic_hidden=160,
             candidates=16,
+            mean_latents=128,
         ),
         schedules={
             "full": Schedule(steps=3500, batch_size=128, learning_rate=6e-3, time_share=0.1),

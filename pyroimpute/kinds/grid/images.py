@@ -113,7 +113,7 @@ class FigureSchema(ImageSchema):
     def likelihood(self, settings: FullSettings) -> Likelihood:
         return GreyCrossEntropy()
 
-    def hyperparameters(self, size: str) -> Hyperparameters:
+    def hyperparameters(self, size: str, parts: Sequence[ArrayData]) -> Hyperparameters:
         return FIGURE_HYPERPARAMETERS[size]
 
 
@@ -129,8 +129,8 @@ class BitmapSchema(FigureSchema):
     def likelihood(self, settings: FullSettings) -> Likelihood:
         return Binary()
 
-    def hyperparameters(self, size: str) -> Hyperparameters:
-        usual = super().hyperparameters(size)
+    def hyperparameters(self, size: str, parts: Sequence[ArrayData]) -> Hyperparameters:
+        usual = super().hyperparameters(size, parts)
         # A true likelihood needs no reweighting.
         return replace(usual, full=replace(usual.full, kl_weight=1.0))
 

@@ -18,11 +18,13 @@ from pyroimpute.config import Depth, Width
 from pyroimpute.devices import quick_arithmetic
 from pyroimpute.kinds.grid.continuous import Moments, lattice_rounds
 from pyroimpute.kinds.grid.interpolation import interpolated, smoothed
+from pyroimpute.kinds.window_gaussian import WindowGaussian
 from pyroimpute.layers import Convolution, Doubling, GaussianHead, dense_block, grid_block
 
 BOTTOM_CHANNELS = 16
 LEAST_CONTRAST = 0.05  # of the data's spread
 LEAST_SCALE = 0.003  # of the data's spread
+GUESS_SPREADS = math.exp(0.5)  # so that a signal's spreads start as the Gaussian's
 TOKEN_FEATURES = 48
 Encoded = tuple[Tensor, Tensor, Tensor, list[Tensor]]
 
@@ -37,6 +39,8 @@ class GridSize:
     decoder_blocks: tuple[Depth, Depth, Depth]
     bottom_cells: Width = 64  # levels halve the grid until no more than this are left
     widening: Annotated[int, Meta(ge=1, le=4)] = 2
+    # Moments in the window of a signal's Gaussian first guess. With 0 the guess is interpolation.
+    guess_length: Annotated[int, Meta(ge=0, le=256)] = 0
 
 
 class _Pyramid:
@@ -202,6 +206,7 @@ class PartialRealEncoder(PartialGridEncoder):
         super().__init__(shape, latent_dim, size, context_dim, inputs=3 * shape[0])
         self.centre = centre
         self.spread = spread
+        self.gaussian = WindowGaussian(size.guess_length, shape[0]) if size.guess_length else None
 
     def forward(self, values: Tensor, seen: Tensor) -> Encoded:
         marks = seen.to(values)
@@ -211,11 +216,16 @@ class PartialRealEncoder(PartialGridEncoder):
         level = values.sum(grid, keepdim=True) / count.clamp(min=1)
         squares = ((values - level) * marks).square().sum(grid, keepdim=True)
         contrast = ((squares + 1) / (count + 1) + LEAST_CONTRAST**2).sqrt()
-        guess = interpolated(values, seen, level)
-        guess = smoothed(guess - level, seen) + level if len(grid) == 2 else guess
+        if self.gaussian:
+            guess, unit = (each.mT for each in self.gaussian(values.mT, seen.mT))
+            unit = GUESS_SPREADS * unit
+        else:
+            guess = interpolated(values, seen, level)
+            guess = smoothed(guess - level, seen) + level if len(grid) == 2 else guess
+            unit = contrast
         inputs = [(guess - level) / contrast, guess.asinh() / 2, 1 - marks]
         loc, scale, context, skips = self.encode(torch.cat(inputs, 1))
-        return loc, scale, context, [*skips, guess, contrast]
+        return loc, scale, context, [*skips, guess, unit]
 
 
 class RealDecoder(GridDecoder):
@@ -238,9 +248,9 @@ class RealDecoder(GridDecoder):
 
     def forward(self, latent: Tensor, skips: Sequence[Tensor] = ()) -> Moments:  # type: ignore[override]
         shift, stretch = super().forward(latent, skips[:-2]).chunk(2, self.channel_axis)
-        guess, contrast = skips[-2:] if skips else (0.0, 1.0)
-        scale = contrast * (stretch - 0.5).clamp(-8, 4).exp() + LEAST_SCALE
-        loc = self.centre + self.spread * (guess + contrast * shift)
+        guess, unit = skips[-2:] if skips else (0.0, 1.0)
+        scale = unit * (stretch - 0.5).clamp(-8, 4).exp() + LEAST_SCALE
+        loc = self.centre + self.spread * (guess + unit * shift)
         return Moments(loc, self.spread * scale, self.factors, self.correlation)
 
 

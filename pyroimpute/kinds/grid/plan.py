@@ -54,7 +54,7 @@ class GridPlan(TrainingPlan):
             split = windows.split
             cells = sum(part.missing[:, 0].numel() for part in parts)
             passes = MAX_WINDOW_EPOCHS * cells // math.prod(schema.shape[1:])
-        usual = schema.hyperparameters(size)
+        usual = schema.hyperparameters(size, parts)
         schedules = {
             name: replace(
                 each, steps=min(each.steps or 0, max(MIN_STEPS, passes // each.batch_size))
@@ -95,6 +95,8 @@ class GridPlan(TrainingPlan):
     @contextmanager
     def open(self, model: Model, name: str, member: int, seed: int) -> Iterator[Setup]:
         with super().open(model, name, member, seed) as (stage, loader):
+            if name == "partial":
+                self.schema.initialise(model.members(candidates=1)[member], loader)
             yield stage, loader
         if name == "partial":
             stage.eval()

@@ -90,7 +90,7 @@ class GridSchema(Schema):
         return self.is_picture and not self.windowed
 
     @abstractmethod
-    def hyperparameters(self, size: str) -> Hyperparameters: ...
+    def hyperparameters(self, size: str, parts: Sequence[ArrayData]) -> Hyperparameters: ...
 
     @abstractmethod
     def coding(self, dtype: torch.dtype) -> Coding: ...
@@ -103,6 +103,9 @@ class GridSchema(Schema):
         if batch.seen.all():
             return batch
         return replace(batch, values=interpolated(batch.values, batch.seen, batch.values.mean()))
+
+    def initialise(self, member: Member, loader: Loader) -> None:
+        """Called before a member's stage two is trained."""
 
     def calibrate(self, member: Member, loader: Loader) -> None:
         """Called once a member's stage two is trained."""
@@ -169,7 +172,7 @@ class RealSchema(GridSchema):
         coded = coding.encode(bounds.expand(-1, self.shape[0])).T.tolist()
         return Continuous(self.spread, list(map(tuple, coded)), self.is_picture)
 
-    def hyperparameters(self, size: str) -> Hyperparameters:
+    def hyperparameters(self, size: str, parts: Sequence[ArrayData]) -> Hyperparameters:
         return real_hyperparameters(size, self.shape)
 
     def calibrate(self, member: Member, loader: Loader) -> None:

@@ -76,7 +76,6 @@ class TablePlan(TrainingPlan):
         split = resampled(len(self), model.ensemble_size, batch_size, seed)
         with stacked(cast(list[PartialStage], model.partial)) as stack:
             yield from self._stage_two(stack, split, seed)
-            self.initialisation.allow_for_fitting(stack)
 
     @contextmanager
     def _first_member(self, model: Model, seed: int) -> Iterator[Setup]:
@@ -92,6 +91,7 @@ class TablePlan(TrainingPlan):
         loader = RowLoader(stage, self.dataset, values, batch_size, seed, self.row_holes, split)
         yield stage, loader
         weigh_donors(stage, loader)
+        self.initialisation.allow_for_fitting(stage)
 
     @contextmanager
     def _fine_tunes(self, model: Model, seed: int) -> Iterator[Setup]:

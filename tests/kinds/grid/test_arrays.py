@@ -33,7 +33,7 @@ def test_a_lost_channel_is_drawn_with_its_own_noise(sensors):
     assert error < 1.5 * NOISE
     draws = sensors.impute(truth, lost, draws=10, seed=0)
     assert np.array_equal(draws[3, :, 0], truth[:, 0])
-    assert draws[:, :, 1].std(0, ddof=1).mean() == pytest.approx(error, rel=0.5)
+    assert draws[:, :, 1].std(0, ddof=1).mean() == pytest.approx(NOISE, rel=0.2)
     exact = -np.log(NOISE * (2 * np.pi * np.e) ** 0.5)
     assert sensors.log_prob(truth, lost, 20, seed=0).mean() / 32 == pytest.approx(exact, abs=0.4)
 
@@ -132,3 +132,12 @@ def test_quantiles_of_a_long_recording(sensors):
     assert (low.dtype, low.shape) == (truth.dtype, truth.shape)
     assert (low == truth)[:, ~gaps].all()
     assert ((low < truth) & (truth < high))[:, gaps].mean() > 0.7
+
+
+def test_a_gap_in_a_steady_tone_is_filled_as_by_linear_prediction():
+    """The gap is 10 ms at 16 kHz. Linear prediction reaches 40 dB there."""
+    tone, gap = np.sin(2 * np.pi * 440 * np.arange(8000) / 16_000)[None], slice(4000, 4160)
+    holed = tone.copy()
+    holed[:, gap] = np.nan
+    filled = pyroimpute.fit(holed[None], steps=30, verbose=False).best_guess(holed)
+    assert 10 * np.log10(0.5 / np.square(filled - tone)[:, gap].mean()) > 40

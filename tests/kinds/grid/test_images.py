@@ -24,13 +24,30 @@ def waves(height, width, seed=0):
     ).astype(np.uint8)
 
 
+def striped(height, width, seed):
+    """Waves under fine upright stripes, which no interpolation can carry across a gap."""
+    stripes = 25 * np.sin(np.arange(width) * np.pi / 2 + seed)[:, None]
+    return (waves(height, width, seed) + stripes).astype(np.uint8)
+
+
 @pytest.fixture(scope="module")
 def patches(tmp_path_factory):
-    picture = np.moveaxis(waves(150, 220), -1, 0)[None]
-    pyroimpute.fit(picture, steps=2).save(
-        path := tmp_path_factory.mktemp("model") / "m.safetensors"
-    )
+    pictures = [(waves, striped)[seed % 2](90, 100, seed) for seed in range(100, 160)]
+    imputer = pyroimpute.fit(np.moveaxis(pictures, -1, 1), layout="patches", steps=250)
+    imputer.save(path := tmp_path_factory.mktemp("model") / "m.safetensors")
     return path
+
+
+def test_a_photograph_model_learns_what_interpolation_cannot(patches):
+    x, hole = np.moveaxis(striped(70, 100, seed=5), -1, 0), np.arange(100) % 20 > 16
+    first_guess = interpolated(
+        torch.tensor(x[None]).float(), torch.tensor(~hole).expand(1, *x.shape), torch.zeros(())
+    )
+    learnt, plain = (
+        np.abs(np.asarray(each, float) - x)[..., hole].mean()
+        for each in (pyroimpute.load(patches).best_guess(x, hole), first_guess[0])
+    )
+    assert learnt < 0.5 * plain
 
 
 def save_all(folder, pictures):
