@@ -7,15 +7,19 @@ from typing import Any
 
 import click
 
+from pyroimpute.config import DataOptions
 from pyroimpute.errors import InputError
+from pyroimpute.io import ARRAY_SUFFIXES
 from pyroimpute.writing import check_output, protect_inputs
 
 from . import options
 from .impute_images import impute_images
 from .impute_table import FITTING_OPTIONS, impute_table
+from .models import FITTING, check_saved_model, fitted_model, given_model
 from .options import COUNT, EXISTING, PATH, SEED, say
 
 COMMON = ("model", "out", "draws", "best_guess", "seed", "device", "overwrite")
+ARRAY_FITTING = ("kind", "channels_last", *FITTING)
 OWN_OPTIONS = {
     "table": (
         "with_original",
@@ -25,18 +29,20 @@ OWN_OPTIONS = {
         *FITTING_OPTIONS,
     ),
     "image": ("mask", "invert_mask", "dilate", "candidates", "sheet"),
-    "array": ("mask", "invert_mask", "candidates"),
+    "array": ("mask", "invert_mask", "candidates", *ARRAY_FITTING),
 }
 
 
 @click.command()
 @click.option("--table", type=EXISTING, help="A CSV, TSV or Parquet file.")
 @click.option("--image", type=EXISTING, help="An image, or a folder of them.")
-@click.option("--array", type=options.EXISTING_FILE, help="A .npy file, with NaN or a --mask.")
+@click.option(
+    "--array", type=options.EXISTING_FILE, help="A .npy or WAV file, with NaN or a --mask."
+)
 @click.option(
     "--model",
-    help="A model file.  [default: for a table, one fitted on it; for an image, mnist, which "
-    "knows digits only]",
+    help="A model file.  [default: for an image, mnist, which knows digits only; otherwise, "
+    "one fitted on the input]",
 )
 @click.option(
     "--out",
@@ -74,8 +80,10 @@ OWN_OPTIONS = {
     help="Add an interval, such as 0.9, for each filled number, and each label's probability.",
 )
 @options.columns
+@options.kind
+@options.channels_last
 @options.budget
-@click.option("--save-model", type=PATH, help="Keep the model fitted on the table.")
+@click.option("--save-model", type=PATH, help="Keep the model fitted on the input.")
 def impute(**given: Any) -> None:
     """Fill the holes in a table, images or an array. Observed values come back exactly."""
     if len(inputs := [option for option in OWN_OPTIONS if given[option]]) != 1:
@@ -94,38 +102,33 @@ def impute(**given: Any) -> None:
     commands[option](**{name: given[name] for name in own})
 
 
-def _impute_array(
-    array: Path,
-    mask: Path | None,
-    invert_mask: bool,
-    model: str | None,
-    out: Path | None,
-    draws: int | None,
-    best_guess: bool,
-    seed: int | None,
-    candidates: int | None,
-    device: str,
-    overwrite: bool,
-) -> None:
-    if model is None:
-        raise InputError(f"--array needs a --model. Make one with: pyroimpute train --data {array}")
+def _impute_array(array: Path, mask: Path | None, out: Path | None, **given: Any) -> None:
+    suffixes = ARRAY_SUFFIXES if array.suffix.lower() == ".wav" else (".npy",)
     if out is None or out.is_dir():
-        out = (out or Path()) / f"{array.stem}-imputed.npy"
-    check_output(out, [".npy"])
-    if not overwrite:
+        out = (out or Path()) / f"{array.stem}-imputed{suffixes[-1]}"
+    check_output(out, suffixes)
+    if out.suffix.lower() == ".wav" and (given["draws"] or 1) > 1:
+        raise InputError("A WAV file holds one draw. For several, end --out in .npy.")
+    if not given["overwrite"]:
         protect_inputs([array, mask], [out], "Choose another --out, or add --overwrite.")
+    check_saved_model(given, array, out)
 
-    from pyroimpute.api import load
     from pyroimpute.io.filling import CELLS_AT_ONCE, ArrayFiller, Request
     from pyroimpute.randomness import some_seed
 
-    filler = ArrayFiller(load(model, device), array, mask, invert_mask)
-    request = Request(
-        seed=some_seed(seed), draws=draws, best_guess=best_guess, candidates=candidates
+    filler = ArrayFiller(array, mask, given["invert_mask"])
+    data_options = DataOptions(
+        kind=given["kind"] or ("signal" if array.suffix.lower() == ".wav" else None),
+        channels_last=given["channels_last"],
+        invert_mask=given["invert_mask"],
     )
+    imputer = given_model(given, ARRAY_FITTING) or fitted_model(
+        array, array, mask, data_options, given
+    )
+    asked = ("draws", "best_guess", "candidates")
+    request = Request(seed=some_seed(given["seed"]), **{name: given[name] for name in asked})
     cells = math.prod(filler.shape)
-    with options.progress(
-        total := cells * (draws or 1), "Filling", total > CELLS_AT_ONCE
-    ) as advance:
-        filler.write(out, request, advance)
+    total = cells * (request.draws or 1)
+    with options.progress(total, "Filling", total > CELLS_AT_ONCE) as advance:
+        filler.write(imputer, out, request, advance)
     say(f"{array}: {filler.missing_cells / cells:.1%} of the values are missing. Wrote {out}.")

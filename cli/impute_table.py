@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pyroimpute.config import DataOptions, FitOptions
+from pyroimpute.config import DataOptions
 from pyroimpute.errors import InputError
 from pyroimpute.io import PARQUET_SUFFIXES, TABLE_SUFFIXES
-from pyroimpute.writing import check_model_output, check_output, protect_inputs
+from pyroimpute.writing import check_output, protect_inputs
 
 from . import options
+from .models import FITTING, check_saved_model, fitted_model, given_model
 from .options import say
 
 if TYPE_CHECKING:
     from pyroimpute.imputer import Imputer
     from pyroimpute.io.tables import TableFile
 
-FITTING_OPTIONS = (*options.COLUMN_OPTIONS, "steps", "minutes", "save_model")
+FITTING_OPTIONS = (*options.COLUMN_OPTIONS, *FITTING)
 ONE_DRAW = (
     "This table is one random draw. For an analysis, use --draws 20 and pool the results; for "
     "prediction, use --best-guess."
@@ -64,10 +65,7 @@ def _checked_out(table: Path, out: Path | None, given: dict[str, Any]) -> Path:
     if not given["overwrite"]:
         inputs = table.glob("*.parquet") if table.is_dir() else [table]
         protect_inputs(inputs, [out], "Choose another --out, or add --overwrite.")
-    if saved := given["save_model"]:
-        check_model_output(saved, given["overwrite"])
-        if saved.resolve() in (table.resolve(), out.resolve()):
-            raise InputError(f"--save-model needs a file of its own, not {saved}.")
+    check_saved_model(given, table, out)
     return out
 
 
@@ -75,22 +73,10 @@ def table_and_imputer(
     path: Path, given: dict[str, Any], check: Any = None, sampled: bool = False
 ) -> tuple["TableFile", "Imputer"]:
     """The file, and the model given or else one fitted on it. `check` sees the columns' names."""
-    from pyroimpute.api import Run, fit_model, load
-    from pyroimpute.imputer import Imputer
-    from pyroimpute.io.datasets import lasting_name
     from pyroimpute.io.tables import open_table
 
-    imputer = None
     table = options.table_options(given)
-    if given["model"]:
-        options.refuse_options(given.keys() & FITTING_OPTIONS, "is for fitting, not for a --model")
-        imputer = load(given["model"], given["device"])
-    fit_options = FitOptions(
-        steps=given["steps"],
-        minutes=given["minutes"],
-        seed=given["seed"] or 0,
-        device=given["device"],
-    )
+    imputer = given_model(given, FITTING_OPTIONS)
     source = open_table(path, table, imputer.schema if imputer else None, sampled or not imputer)
     if check:
         check(source.names)
@@ -98,17 +84,8 @@ def table_and_imputer(
         for note in source.notes:
             say(note)
         return source, imputer
-
-    def announce(plan: Any) -> None:
-        some = f", fitted on {len(source.sample):,} at random" * (len(source.sample) < source.rows)
-        for line in (f"{path}: {source.rows:,} rows{some}.", *plan.notes):
-            say(line)
-
-    run = Run(announce=announce, data_name=lasting_name(str(path)))
-    imputer = Imputer(
-        fit_model(source.training_rows(), None, DataOptions(table=table), fit_options, run)
+    some = f", fitted on {len(source.sample):,} at random" * (len(source.sample) < source.rows)
+    size = f"{source.rows:,} rows{some}"
+    return source, fitted_model(
+        path, source.training_rows(), None, DataOptions(table=table), given, size
     )
-    if saved := given.get("save_model"):
-        imputer.save(saved, given["overwrite"])
-        say(f"Saved the model as {saved}.")
-    return source, imputer

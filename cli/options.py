@@ -35,10 +35,15 @@ candidates = click.option(
     type=click.IntRange(1, MAX_CANDIDATES),
     help="Latents that each draw is chosen from; 1 is the flow alone.  [default: the model's]",
 )
+channels_last = click.option(
+    "--channels-last",
+    is_flag=True,
+    help="Series are (n, time, features), or one is (time, features).",
+)
 invert_mask = click.option("--invert-mask", is_flag=True, help="Black is missing, not white.")
 device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 READING_OPTIONS = ("missing", "day_first")
-COLUMN_OPTIONS = ("categorical", "numeric", "ignore", "bounds")
+COLUMN_OPTIONS = ("categorical", "numeric", "ignore", "bounds", "time", "group", "independent")
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -73,6 +78,9 @@ columns = together(
     click.option(
         "--bounds", multiple=True, metavar="A=LOW:HIGH", help="Limits for a column's draws."
     ),
+    click.option("--time", metavar="COLUMN", help="Rows are moments in time.  [default: found]"),
+    click.option("--group", metavar="A,B", help="Rows belong together.  [default: found]"),
+    click.option("--independent", is_flag=True, help="Rows are neither in time nor in groups."),
     reading,
 )
 
@@ -86,7 +94,15 @@ def table_options(given: dict[str, Any]) -> TableOptions:
             raise InputError(f"--bounds takes COLUMN=LOW:HIGH, as in age=0:120, not {entry!r}.")
         low, high = limits.split(":")
         bounds[name] = low or None, high or None
+    keys = {name: given.get(name) for name in ("time", "group")}
+    if given.get("independent"):
+        if any(keys.values()):
+            raise InputError(
+                "--independent turns off --time and --group. Leave out either it or them."
+            )
+        keys = dict.fromkeys(keys, False)
     return TableOptions(
+        **keys,
         categorical=tuple(given.get("categorical", ())),
         numeric=tuple(given.get("numeric", ())),
         ignore=tuple(given.get("ignore", ())),

@@ -84,7 +84,7 @@ def _shared(out: str, data: str | None) -> options.Decorator:
         options.device,
         click.option("--resume", is_flag=True, help="Continue the stopped run for this --out."),
         click.option("--overwrite", is_flag=True, help="Replace a model or a stopped run."),
-        together(_layout, options.columns) if data else options.reading,
+        together(_layout, options.channels_last, options.columns) if data else options.reading,
     )
 
 
@@ -225,6 +225,7 @@ def _trained(
         size=size,
         layout=chosen.get("layout"),
         table=options.table_options(chosen | reading),
+        channels_last=chosen.get("channels_last", False),
         data_dir=data_dir,
         invert_mask=reading["invert_mask"],
     )

@@ -13,6 +13,7 @@ import torch
 
 from pyroimpute.checkpoint import ResumeFile, load_model
 from pyroimpute.config import (
+    FLOW_LAYERS,
     STAGE_TITLES,
     Bounds,
     DataOptions,
@@ -57,6 +58,7 @@ def fit(
     minutes: float | None = None,
     size: str | None = None,
     layout: str | None = None,
+    channels_last: bool = False,
     latent_dim: int | None = None,
     flow: str | Sequence[str] | None = "planar,iaf",
     preset: str = "default",
@@ -69,12 +71,14 @@ def fit(
     ignore: Iterable[Hashable] = (),
     bounds: Mapping[Any, Bounds] | None = None,
     day_first: bool | None = None,
+    time: Any = None,
+    group: Any = None,
 ) -> Imputer:
     """Train both stages on a table or an array, or on anything that the commands' `--data` takes.
 
-    `steps` is for each stage of each member, and `minutes` for the whole fit. The last five
-    options are for tables. By default, progress is shown once a fit has taken some seconds. The
-    caller's param store and random state are left as they were.
+    `steps` is for each stage of each member, and `minutes` for the whole fit. The options
+    from `categorical` on are for tables. By default, progress is shown once a fit has taken some
+    seconds. The caller's param store and random state are left as they were.
     """
     name = lasting_name(str(data)) if isinstance(data, str | PathLike) else None
     table = TableOptions(
@@ -83,6 +87,8 @@ def fit(
         ignore=ignore,
         bounds=bounds or {},
         day_first=day_first,
+        time=time,
+        group=group,
     )
     options = FitOptions(
         steps=steps,
@@ -94,7 +100,9 @@ def fit(
         seed=seed,
         device=device,
     )
-    data_options = DataOptions(kind=kind, size=size, layout=layout, table=table)
+    data_options = DataOptions(
+        kind=kind, size=size, layout=layout, channels_last=channels_last, table=table
+    )
     run = Run(verbose=verbose, data_name=name, announce=_print_notes if verbose else None)
     return Imputer(fit_model(data, missing, data_options, options, run))
 
@@ -138,8 +146,10 @@ def fit_model(
     if schema:
         kind = type(schema)
     else:
-        kind = kind_named(data_options.kind) if data_options.kind else kind_of(data)
-    plan = kind.plan(data, missing, data_options, schema)
+        kind = kind_named(data_options.kind) if data_options.kind else kind_of(data, data_options)
+    usual_flow = flow_layers(options.flow) == FLOW_LAYERS and options.preset == "default"
+    needs_latent = bool(options.latent_dim) or not (stage_two and usual_flow)
+    plan = kind.plan(data, missing, replace(data_options, needs_latent=needs_latent), schema)
     if run.announce:
         run.announce(plan)
     with _ONE_AT_A_TIME:
@@ -160,7 +170,7 @@ def _new_model(plan: TrainingPlan, options: FitOptions) -> Model:
 
 
 def _add_stage_two(model: Model, plan: TrainingPlan, options: FitOptions) -> None:
-    flow = flow_layers(options.flow)
+    flow = plan.hyperparameters.partial.flow and flow_layers(options.flow)
     settings = replace(plan.hyperparameters.partial, flow=flow, preset=options.preset)
     if options.preset == "paper" or not flow:  # the paper's model, and its baseline
         settings = replace(settings, critic_hidden=0, candidates=1)

@@ -70,6 +70,9 @@ class TableOptions:
     bounds: Mapping[Any, Bounds] = field(default_factory=dict)
     day_first: bool | None = None
     missing_tokens: Sequence[str] = ()  # in a text file
+    # The columns that link the rows. None finds them, and False is none.
+    time: Any = None
+    group: Any = None
 
     def declared(self, names: Sequence[str]) -> dict[str, str]:
         """By column, which of the first three it is listed under."""
@@ -97,9 +100,11 @@ class DataOptions:
     kind: str | None = None
     size: str | None = None
     layout: str | None = None
+    channels_last: bool = False
     table: TableOptions = field(default_factory=TableOptions)
     data_dir: Path | None = None
     invert_mask: bool = False
+    needs_latent: bool = False  # the user has asked for something of each item's latent
 
     def __post_init__(self) -> None:
         one_of("size", self.size or SIZES[0], SIZES)

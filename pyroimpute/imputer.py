@@ -1,7 +1,7 @@
 """The trained model as Python users hold it, for every kind of data."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -72,6 +72,24 @@ class Imputer:
         drawn = self.sampler(data, candidates).seeded_draws(data.values, data.missing, count, seed)
         completions = data.restore_each(drawn)
         return completions[0] if draws is None else completions
+
+    @torch.no_grad()
+    def iter_draws(
+        self,
+        x: Any,
+        missing: Any = None,
+        *,
+        draws: int,
+        seed: int | None = None,
+        candidates: int | None = None,
+    ) -> Iterator[Any]:
+        """The draws of `impute`, one at a time. Those of a table are not all held at once."""
+        count = whole_number("draws", draws)
+        data = self.read(x, missing, filling=True)
+        yield from map(
+            data.restore,
+            self.sampler(data, candidates).seeded_draws(data.values, data.missing, count, seed),
+        )
 
     @torch.no_grad()
     def impute_part(

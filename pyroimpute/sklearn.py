@@ -36,6 +36,8 @@ class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         keep_empty_features: bool = False,
         categorical: Iterable[Hashable] | None = None,
         bounds: Mapping[Any, Bounds] | None = None,
+        time: Any = False,
+        group: Any = False,
         steps: int | None = None,
         members: int | None = None,
         device: str = "auto",
@@ -45,6 +47,8 @@ class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.keep_empty_features = keep_empty_features
         self.categorical = categorical
         self.bounds = bounds
+        self.time = time
+        self.group = group
         self.steps = steps
         self.members = members
         self.device = device
@@ -85,6 +89,8 @@ class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 categorical=categorical,
                 numeric=numeric,
                 bounds=self.bounds,
+                time=self.time,
+                group=self.group,
             )
         except NothingToLearnError as error:
             raise ValueError(

@@ -1,6 +1,6 @@
 """What people check before they trust a table's imputations, and one figure that shows it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +15,7 @@ from pyroimpute.config import DataOptions, FitOptions, PartialSettings
 from pyroimpute.imputer import Imputer
 from pyroimpute.kinds.model import Model
 from pyroimpute.kinds.table.column import Column
-from pyroimpute.kinds.table.sampler import TableSampler
+from pyroimpute.kinds.table.data import FileRows, as_frame
 from pyroimpute.kinds.table.schema import TableSchema
 from pyroimpute.randomness import private_generator
 
@@ -30,6 +30,8 @@ MOST_PANELS = 32
 MOST_PATTERNS = 15
 MOST_LEVELS = 12
 MOST_NAMES = 40
+BAND = (0.05, 0.95)
+MOMENTS = 150  # shown of a series
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class TableChecks:
     observed: np.ndarray  # (columns, rows), NaN in the holes
     drawn: np.ndarray  # (draws, columns, rows)
     ranks: dict[str, np.ndarray]  # by column, where each hidden truth fell among its draws, 0 to 1
+    timeline: tuple[np.ndarray, np.ndarray] | None  # each row's series and time, if it has one
+    bands: np.ndarray | None  # (2, columns, rows): then also the quantiles of `BAND`
 
     @property
     def hidden_cells(self) -> int:
@@ -61,23 +65,31 @@ def table_checks(imputer: Imputer, table: Any, draws: int = 5, seed: int = 0) ->
     """
     schema = TableSchema.expect(imputer.schema)
     random = np.random.default_rng(seed)
-    data = schema.read(table)
-    events = data.values
-    shown = torch.from_numpy(np.sort(random.permutation(len(events))[:MOST_ROWS]))
-    observed = events[shown]
+    rows, shown = schema.some_rows(
+        table if isinstance(table, FileRows) else FileRows(as_frame(table)),
+        lambda count: np.sort(random.permutation(count)[:MOST_ROWS]),
+    )
+    data = schema.read(replace(rows, frame=rows.frame.iloc[shown]))
+    observed = data.values
     generator = private_generator(seed, device=imputer.device)
-    sampler = TableSampler(imputer.model.members(), schema)
-    drawn = sampler.draw(observed, observed.isnan(), draws, generator)
+    sampler = imputer.sampler(data)
+    drawn = sampler.draw(observed, data.missing, draws, generator)
+    timeline = data.timeline()
+    bands = (
+        sampler.quantiles(observed, data.missing, BAND, 39, generator).mT.numpy()
+        if timeline
+        else None
+    )
 
     # A copy is hidden with its source, which it would give away.
     chosen = torch.from_numpy(random.random((len(shown), len(schema.modelled))) < HIDDEN_SHARE)
     places = [origin or 0 for origin in schema.origins]
-    hidden = chosen[:, places] & ~observed.isnan()
-    mask = np.zeros(data.frame.shape, bool)
-    mask[shown.numpy()[:, None], data.places] = hidden.numpy()
-    sampler = TableSampler(_refitted(imputer, table, mask, seed).members(), schema)
+    hidden = chosen[:, places] & ~data.missing
+    mask = np.zeros(rows.frame.shape, bool)
+    mask[shown[:, None], data.places] = hidden.numpy()
+    sampler = Imputer(_refitted(imputer, rows, mask, seed)).sampler(data)
     truth = observed[hidden]
-    holes = hidden | observed.isnan()
+    holes = hidden | data.missing
     chunks = sampler.hole_draws(observed, holes, INTERVAL_DRAWS, generator)
     rivals = torch.cat([own[:, hidden[some][holes[some]]] for some, own in chunks], 1)
     # Ties, as among counts and labels, are broken at random, so that every type should be uniform.
@@ -90,7 +102,7 @@ def table_checks(imputer: Imputer, table: Any, draws: int = 5, seed: int = 0) ->
         for place, column in enumerate(schema.filled)
         if column.role == "modelled" and place in owners
     }
-    return TableChecks(schema.filled, observed.numpy().T, drawn.mT.numpy(), ranked)
+    return TableChecks(schema.filled, observed.numpy().T, drawn.mT.numpy(), ranked, timeline, bands)
 
 
 def _refitted(imputer: Imputer, table: Any, mask: np.ndarray, seed: int) -> Model:
@@ -123,11 +135,16 @@ def plot_checks(checks: TableChecks) -> Figure:
         _intervals(intervals, checks)
         if shown:
             some = f", for the {len(shown)} columns with most holes" * (len(holed) > len(shown))
-            bottom.suptitle(f"Observed values (blue) and imputed ones (red, each draw){some}")
+            red = "one draw and 90% bands" if checks.timeline else "each draw"
+            bottom.suptitle(f"Observed values (blue) and imputed ones (red, {red}){some}")
+        across = min(ACROSS, len(shown)) if checks.timeline else ACROSS
         for number, place in enumerate(shown, 1):
+            axes = bottom.add_subplot(down, across, number)
+            if checks.timeline and not checks.columns[place].levels:
+                _series(axes, checks, place)
+                continue
             known = checks.observed[place, ~holes[place]]
-            drawn = checks.drawn[:, place, holes[place]]
-            _column(bottom.add_subplot(down, ACROSS, number), checks.columns[place], known, drawn)
+            _column(axes, checks.columns[place], known, checks.drawn[:, place, holes[place]])
     return figure
 
 
@@ -196,3 +213,25 @@ def _column(axes: Axes, column: Column, known: np.ndarray, drawn: np.ndarray) ->
     for own in drawn:
         axes.stairs(np.histogram(own, edges)[0] / len(own), places, color=IMPUTED, lw=0.7)
     axes.tick_params("x", rotation=30 * (places is not edges))
+
+
+def _series(axes: Axes, checks: TableChecks, place: int) -> None:
+    """The stretch of one series that best shows holes among observed values."""
+    assert checks.timeline and checks.bands is not None
+    series, time = checks.timeline
+    order = np.lexsort((time, series))
+    holes = np.isnan(checks.observed[place])
+    stretches = [
+        own[start : start + MOMENTS]
+        for own in np.split(order, np.flatnonzero(np.diff(series[order])) + 1)
+        for start in range(0, len(own), MOMENTS // 2)
+    ]
+    rows = max(stretches, key=lambda own: min(2 * holes[own].sum(), (~holes[own]).sum()))
+    on_axis = checks.columns[place].on_axis
+    axes.fill_between(
+        time[rows], *on_axis(checks.bands[:, place, rows]), color=IMPUTED, alpha=0.25, lw=0
+    )
+    axes.plot(time[rows], on_axis(checks.drawn[0, place, rows]), color=IMPUTED, lw=0.7)
+    axes.plot(time[rows], on_axis(checks.observed[place, rows]), ".-", color=OBSERVED, lw=1, ms=3)
+    axes.set_title(_short(checks.columns[place].name, 30))
+    axes.tick_params("x", rotation=30 * (time.dtype.kind == "M"))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+ARRAY_SUFFIXES = (".npy", ".wav")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *PARQUET_SUFFIXES)
 

@@ -1,17 +1,19 @@
 """Training and evaluation data by name or path."""
 
 import os
+import struct
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from pyroimpute.config import DataOptions
 from pyroimpute.errors import InputError
-from pyroimpute.io import is_table_file
+from pyroimpute.io import ARRAY_SUFFIXES, is_table_file
 from pyroimpute.io.images import (
     READABLE,
     paired_files,
@@ -43,21 +45,39 @@ def read_dataset(data: str, data_dir: Path | None = None, test: bool = False) ->
     if data in TORCHVISION:
         return _from_torchvision(TORCHVISION[data], data_dir, test)
     path = Path(data).expanduser()
-    if path.is_file() and path.suffix.lower() == ".npy":
+    if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
         return Labelled(read_array(path))
     raise InputError(
         f"{'Cannot use' if path.exists() else 'There is no'} {data}. The data must be "
-        f"{', '.join(NAMES)}, an image or a folder of them, a .npy array, or a CSV, TSV or "
-        "Parquet table."
+        f"{', '.join(NAMES)}, an image or a folder of them, a .npy array, a WAV file, or a "
+        "CSV, TSV or Parquet table."
     )
 
 
 def read_array(path: Path) -> np.ndarray:
-    """Memory-mapped, so that only what is used is read."""
+    """Memory-mapped, so that only what is used is read. A WAV file is (1, channels, time)."""
+    if path.suffix.lower() == ".wav":
+        return np.atleast_2d(read_wav(path)[1].T)[None]
     try:
         return np.lib.format.open_memmap(path, "r")
     except (ValueError, EOFError) as error:
         raise InputError(f"Cannot read {path} as a .npy array of numbers: {error}") from error
+
+
+def read_wav(path: Path) -> tuple[int, np.ndarray]:
+    from scipy.io import wavfile  # slow to import, and seldom needed
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=wavfile.WavFileWarning):
+            return wavfile.read(path)
+    except (ValueError, struct.error) as error:
+        raise InputError(f"Cannot read {path} as a WAV file: {error}") from error
+
+
+def write_wav(file: BinaryIO, samples: np.ndarray, like: Path) -> None:
+    from scipy.io import wavfile
+
+    wavfile.write(file, read_wav(like)[0], samples[0].T)
 
 
 def read_holes(path: Path, invert: bool) -> np.ndarray:

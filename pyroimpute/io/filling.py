@@ -1,4 +1,4 @@
-"""The one loop that fills a file a part at a time, and the parts of a .npy file."""
+"""The one loop that fills a file a part at a time, and the parts of an array's file."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,8 +10,8 @@ import numpy as np
 
 from pyroimpute.errors import InputError
 from pyroimpute.imputer import Imputer
-from pyroimpute.io.datasets import read_array
-from pyroimpute.kinds.data import as_mask
+from pyroimpute.io.datasets import read_array, write_wav
+from pyroimpute.kinds.data import Data
 from pyroimpute.randomness import part_seed
 from pyroimpute.writing import atomic_file
 
@@ -45,7 +45,7 @@ def fill_parts(imputer: Imputer, parts: Iterable[Part], request: Request) -> Non
             part.write(0, imputer.best_guess(*given, candidates=candidates))
         elif isinstance(part.draws, range):
             own_seed = part_seed(seed, part.index)
-            drawn = imputer.impute(
+            drawn = imputer.iter_draws(
                 *given, draws=len(part.draws), seed=own_seed, candidates=candidates
             )
             for number, completion in zip(part.draws, drawn, strict=True):
@@ -58,8 +58,9 @@ def fill_parts(imputer: Imputer, parts: Iterable[Part], request: Request) -> Non
 
 
 class ArrayFiller:
-    def __init__(self, imputer: Imputer, path: Path, mask: Path | None, invert: bool) -> None:
-        self.imputer = imputer
+    """Its file is checked at once, so that nothing is fitted in vain."""
+
+    def __init__(self, path: Path, mask: Path | None, invert: bool) -> None:
         self.path = path
         self.mask = mask
         self.invert = invert
@@ -69,14 +70,9 @@ class ArrayFiller:
             raise InputError(f"{path} has shape {self.shape}, and so nothing to fill.")
         if mask is None and self.dtype.kind != "f":
             raise InputError(f"{path} cannot hold NaN. Give --mask, True where values are missing.")
-        item = imputer.schema.shape
-        has_items = len(self.shape) > len(item) - (item[0] == 1 and len(item) > 1)
-        self.items_at_once = self.shape[0]
-        if has_items:
-            self.items_at_once = max(1, CELLS_AT_ONCE // math.prod(self.shape[1:]))
         self.missing_cells = 0
 
-    def write(self, out: Path, request: Request, advance: Advance) -> None:
+    def write(self, imputer: Imputer, out: Path, request: Request, advance: Advance) -> None:
         """Any draws are the first axis."""
         shape = (request.draws, *self.shape) if request.draws else self.shape
         header = {
@@ -88,31 +84,37 @@ class ArrayFiller:
         # A small file is filled in one call, and then its draws are those of Python.
         passes: Sequence[int | range] = [draws] if math.prod(shape) <= CELLS_AT_ONCE else draws
 
+        item = imputer.schema.shape
+        has_items = len(self.shape) > len(item) - (item[0] == 1 and len(item) > 1)
+        at_once = max(1, CELLS_AT_ONCE // math.prod(self.shape[1:])) if has_items else self.shape[0]
+        sound = out.suffix.lower() == ".wav"
+
         def write(number: int, filled: np.ndarray) -> None:
-            file.write(np.ascontiguousarray(filled, self.dtype).data)
+            if sound:
+                write_wav(file, filled, self.path)
+            else:
+                file.write(np.ascontiguousarray(filled, self.dtype).data)
             advance(filled.size)
 
         def parts() -> Iterator[Part]:
             for own in passes:
                 self.missing_cells = 0
-                for index, start in enumerate(range(0, self.shape[0], self.items_at_once)):
-                    x, missing = self._read(slice(start, start + self.items_at_once))
-                    self.missing_cells += int((missing | (x != x)).sum())
-                    yield Part(x=x, missing=missing, index=index, draws=own, write=write)
+                for index, start in enumerate(range(0, self.shape[0], at_once)):
+                    data = self._read(imputer, slice(start, start + at_once))
+                    self.missing_cells += int(data.missing.sum())
+                    yield Part(x=data, index=index, draws=own, write=write)
 
         with atomic_file(out) as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            fill_parts(self.imputer, parts(), request)
+            if not sound:
+                np.lib.format.write_array_header_1_0(file, header)
+            fill_parts(imputer, parts(), request)
 
-    def _read(self, items: slice) -> tuple[np.ndarray, Any]:
+    def _read(self, imputer: Imputer, items: slice) -> Data:
         """Mapped afresh each time, so that pages already used leave memory."""
         x = np.array(read_array(self.path)[items])
         if self.mask is None:
-            return x, False
+            return imputer.schema.read(x)
         mask = read_array(self.mask)
-        if mask.shape == self.shape:
-            mask = mask[items]
-        else:
-            channelled = len(self.shape) > max(2, len(self.imputer.schema.shape))
-            mask = as_mask(mask, self.shape, channelled)[items].numpy()
-        return x, as_mask(mask, x.shape, False).numpy() ^ self.invert
+        for_each_item = mask.ndim >= max(2, len(self.shape) - 1) and len(mask) == self.shape[0]
+        mask = np.array(mask[items] if for_each_item else mask)
+        return imputer.schema.read(x, mask == 0 if self.invert else mask)

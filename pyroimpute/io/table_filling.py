@@ -1,11 +1,13 @@
 """Filling a table file."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ from pyroimpute.io import PARQUET_SUFFIXES
 from pyroimpute.io.filling import Advance, Part, Request, fill_parts
 from pyroimpute.io.tables import table_writer
 from pyroimpute.io.tables.base import Chunk, TableFile
-from pyroimpute.kinds.table.data import TableData, table_notices
+from pyroimpute.kinds.table.data import FileRows, TableData, table_notices
 from pyroimpute.kinds.table.sampler import TableSampler
 from pyroimpute.kinds.table.schema import TableSchema
 from pyroimpute.randomness import part_seed
@@ -26,6 +28,18 @@ INDICATOR = "imputed_{}"  # a prefix, so that no name becomes a spreadsheet form
 LIMITS = ("{}_lower", "{}_upper")
 PROBABILITY = "{}_probability"
 MOST_STRANGERS = 1000
+# Linked rows are filled together. Past the first of these, a file goes in parts of the second.
+WHOLE_CELLS = 8_000_000
+PART_CELLS = 500_000
+
+
+class _Rows(NamedTuple):
+    """A chunk of the file as the model reads it: alone, and among its neighbours."""
+
+    chunk: Chunk
+    own: TableData
+    around: TableData
+    inside: slice  # where its own rows are, among those
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,15 +65,20 @@ class TableFiller:
         self.imputer = imputer
         self.table = table
         self.request = request
+        self._last: pd.DataFrame | None = None  # the rows last filled
         self.filled_cells = self.empty_rows = 0
         self._strangers: dict[str, dict[object, None]] = {}
         self._holes_left: Counter[str] = Counter()
-        self._kept = list(self._read()) if table.rows <= table.chunk_rows else None
+        whole_rows = (
+            WHOLE_CELLS // len(table.names) if self.schema.context_rows else table.chunk_rows
+        )
+        self._kept = list(self._read(math.inf)) if table.rows <= whole_rows else None
 
     @property
     def notices(self) -> list[str]:
         strangers = {name: list(labels) for name, labels in self._strangers.items()}
-        empty = f"{self.empty_rows:,} row(s) had no value at all, and come from the model alone."
+        source = "their neighbours" if self.schema.context_rows else "the model alone"
+        empty = f"{self.empty_rows:,} row(s) had no value at all, and come from {source}."
         footer = (
             f"The last {len(self.table.footer)} row(s) are totals or bare separators, and are not "
             "data. To have an empty row there drawn, write NA in one of its cells."
@@ -71,34 +90,58 @@ class TableFiller:
         request = self.request
         typed = out.suffix.lower() in PARQUET_SUFFIXES
 
-        def write(
-            index: int, chunk: Chunk, rows: TableData, draw: int, frame: pd.DataFrame
-        ) -> None:
+        def write(index: int, rows: _Rows, draw: int, filled: pd.DataFrame) -> None:
             number = draw + 1  # in the long format, where the original is 0
-            added = self._intervals(rows, frame, part_seed(request.seed, index), typed)
+            added = self._intervals(rows.around, filled, part_seed(request.seed, index), typed)
+            self._last = frame = filled.iloc[rows.inside]
             if self.table.text:
-                frame = self._typed(frame) if typed else self._spelt(frame, chunk, rows, number)
-            write_rows(self._laid_out(frame, added, rows, number))
+                frame = (
+                    self._typed(frame)
+                    if typed
+                    else self._spelt(frame, rows.chunk, rows.own, number)
+                )
+            write_rows(
+                self._laid_out(frame, [each.iloc[rows.inside] for each in added], rows.own, number)
+            )
             if number == 1:
-                self._tally(rows)
+                self._tally(rows.own)
             advance(len(frame))
 
+        draws = range(request.draws or 1)
+        passes: Sequence[int | range] = [draws] if self._kept else draws
         parts = (
-            Part(x=rows, index=index, draws=draw, write=partial(write, index, chunk, rows))
-            for draw in range(request.draws or 1)
-            for index, (chunk, rows) in enumerate(self._chunks())
+            Part(x=rows.around, index=index, draws=own, write=partial(write, index, rows))
+            for own in passes
+            for index, rows in enumerate(self._rows())
         )
         with table_writer(out, self.table, long=bool(request.draws)) as write_rows:
-            for index, (chunk, rows) in enumerate(self._chunks() if request.with_original else ()):
-                write(index, chunk, rows, -1, rows.frame)
+            for index, rows in enumerate(self._rows() if request.with_original else ()):
+                write(index, rows, -1, rows.around.frame)
             fill_parts(self.imputer, parts, request)
 
-    def _chunks(self) -> Iterable[tuple[Chunk, TableData]]:
-        return self._kept or self._read()
+    def _rows(self) -> Iterable[_Rows]:
+        return self._kept or self._read(PART_CELLS if self.schema.context_rows else 0)
 
-    def _read(self) -> Iterator[tuple[Chunk, TableData]]:
-        for chunk in self.table.chunks():
-            yield chunk, TableData(self.schema, chunk.frame, None, self.table.text)
+    def _read(self, cells: float) -> Iterator[_Rows]:
+        """A chunk's neighbours are the rows just filled, and those that come next."""
+        context = self.schema.context_rows
+        check = self.schema.order_check()
+        chunks = _joined(self.table.chunks(), max(cells, 2 * context * len(self.table.names)))
+        self._last = None
+        for chunk, following in pairwise(chain(chunks, [None])):
+            assert chunk
+            own = around = self.schema.read(FileRows(chunk.frame, self.table.text))
+            before: list[pd.DataFrame] = (
+                [self._last.iloc[-context:]] if context and self._last is not None else []
+            )
+            after = [following.frame.iloc[:context]] if context and following else []
+            if before or after:
+                around = self.schema.read(
+                    FileRows(pd.concat([*before, chunk.frame, *after]), self.table.text)
+                )
+                check(around)
+            start = sum(map(len, before))
+            yield _Rows(chunk, own, around, slice(start, start + len(chunk.frame)))
 
     def _spelt(
         self, frame: pd.DataFrame, chunk: Chunk, rows: TableData, number: int
@@ -154,7 +197,8 @@ class TableFiller:
         """Those with a hole to fill anywhere in the file."""
         return {
             rows.frame.columns[place]
-            for _, rows in self._chunks()
+            for chunk in self.table.chunks()
+            for rows in [TableData(self.schema, chunk.frame, None, self.table.text)]
             for place, cells in zip(rows.places, rows.columns, strict=True)
             if cells.holes.any()
         }
@@ -185,3 +229,17 @@ class TableFiller:
         for name, labels in rows.strangers().items():
             if len(known := self._strangers.setdefault(name, {})) < MOST_STRANGERS:
                 known.update(dict.fromkeys(labels))
+
+
+def _joined(chunks: Iterable[Chunk], cells: float) -> Iterator[Chunk]:
+    """Into chunks of at least that many cells."""
+    waiting: list[Chunk] = []
+    for chunk in chain(chunks, [None]):
+        waiting += [chunk] if chunk else []
+        if waiting and (not chunk or sum(each.frame.size for each in waiting) >= cells):
+            yield (
+                Chunk(*map(pd.concat, zip(*waiting, strict=True)))
+                if len(waiting) > 1
+                else waiting[0]
+            )
+            waiting = []

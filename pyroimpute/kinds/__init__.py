@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, TypeVar
 
-from pyroimpute.config import KINDS, one_of
+from pyroimpute.config import KINDS, DataOptions, one_of
 from pyroimpute.errors import InputError
 from pyroimpute.kinds.base import Hyperparameters, Schema, TrainingPlan
 
@@ -13,6 +13,7 @@ __all__ = ["Hyperparameters", "Schema", "TrainingPlan", "kind_named", "kind_of",
 # By name, so that only a table pays for importing pandas.
 _BUILT_IN = {
     "table": "table.schema.TableSchema",
+    "linked table": "table.linked.schema.LinkedSchema",
     "grid": "grid.schema.GridSchema",
     "image": "grid.images.ImageSchema",
     "figure": "grid.images.FigureSchema",
@@ -40,8 +41,8 @@ def kind_named(name: str) -> type[Schema]:
     return getattr(import_module(f"{__name__}.{module}"), kind)
 
 
-def kind_of(data: Any) -> type[Schema]:
-    return kind_named("table" if _axes(data) in (1, 2) else "grid")
+def kind_of(data: Any, options: DataOptions) -> type[Schema]:
+    return kind_named("table" if _axes(data) == 2 and not options.channels_last else "grid")
 
 
 def _axes(data: Any) -> int:

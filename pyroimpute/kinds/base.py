@@ -14,12 +14,14 @@ from torch import Generator, Tensor, nn
 
 from pyroimpute.config import DataOptions, FullSettings, PartialSettings
 from pyroimpute.errors import InputError
+from pyroimpute.flows import Flow
 from pyroimpute.kinds.data import ArrayData, Data, as_tensor
 from pyroimpute.likelihoods import Likelihood
 from pyroimpute.randomness import uniform
 from pyroimpute.sampling.inference import Member
 from pyroimpute.sampling.sampler import Sampler
-from pyroimpute.stages import PartialStage
+from pyroimpute.stages import FullStage, PartialStage
+from pyroimpute.stages.partial import OBJECTIVES
 from pyroimpute.training.loader import Dataset, Loader
 from pyroimpute.training.loop import Stage
 from pyroimpute.training.schedule import Schedule
@@ -63,6 +65,21 @@ class Schema(ABC):
     def partial_networks(
         self, likelihood: Likelihood, settings: PartialSettings, latent_dim: int
     ) -> Networks: ...
+
+    def stage_one(self, likelihood: Likelihood, settings: FullSettings) -> nn.Module:
+        networks = self.full_networks(likelihood, settings)
+        return FullStage(*networks, likelihood, settings.latent_dim, settings.kl_weight)
+
+    def stage_two(self, full: Any, likelihood: Likelihood, settings: PartialSettings) -> nn.Module:
+        networks = self.partial_networks(likelihood, settings, full.latent_dim)
+        flow = Flow(
+            full.latent_dim,
+            settings.context_dim,
+            settings.flow,
+            settings.flow_depth,
+            settings.flow_hidden,
+        )
+        return self.partial_stage(full, *networks, flow, OBJECTIVES[settings.preset])
 
     def holes(self, count: int, generator: Generator) -> Tensor:
         """Holes to train on, which broadcast to (count, *shape)."""

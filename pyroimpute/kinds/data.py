@@ -87,6 +87,9 @@ class ArrayData(Data):
     def restore(self, values: Tensor) -> Any:
         if values.dtype != self.values.dtype:
             values = as_dtype(values, self.values.dtype).where(self.missing, self.values)
+        return self.like_input(values)
+
+    def like_input(self, values: Tensor) -> Any:
         values = values.detach().reshape(*values.shape[: -self.values.dim()], *self.user_shape)
         if self.user_device is None:
             return np.asarray(values.numpy(), self.user_dtype)

@@ -7,12 +7,10 @@ from typing import Any, cast
 from torch import nn
 
 from pyroimpute.config import MAX_CANDIDATES, FullSettings, PartialSettings, whole_number
-from pyroimpute.flows import Flow
 from pyroimpute.kinds.base import Schema
 from pyroimpute.sampling.inference import Member
-from pyroimpute.stages import CriticStage, FullStage, PartialStage
+from pyroimpute.stages import CriticStage, PartialStage
 from pyroimpute.stages.critic import Critic
-from pyroimpute.stages.partial import OBJECTIVES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,16 +39,11 @@ class Model(nn.Module):
         self.schema = schema
         self.full_settings = settings
         self.ensemble_size = ensemble_size
-        likelihood = schema.likelihood(settings)
+        self.likelihood = schema.likelihood(settings)
         self.partial_settings: PartialSettings | None = None
         self.history: list[Record] = []
         self.full = nn.ModuleList(
-            FullStage(
-                *schema.full_networks(likelihood, settings),
-                likelihood,
-                settings.latent_dim,
-                settings.kl_weight,
-            )
+            schema.stage_one(self.likelihood, settings)
             for _ in range(1 if settings.shared else ensemble_size)
         )
         self.partial = nn.ModuleList()
@@ -63,19 +56,8 @@ class Model(nn.Module):
         self.partial_settings = settings
         self.history = [record for record in self.history if record.stage == "full"]
         self.partial = nn.ModuleList(
-            self.schema.partial_stage(
-                full,
-                *self.schema.partial_networks(full.likelihood, settings, latent_dim),
-                Flow(
-                    latent_dim,
-                    context_dim,
-                    settings.flow,
-                    settings.flow_depth,
-                    settings.flow_hidden,
-                ),
-                OBJECTIVES[settings.preset],
-            )
-            for full in islice(cycle(cast(list[FullStage], self.full)), self.ensemble_size)
+            self.schema.stage_two(full, self.likelihood, settings)
+            for full in islice(cycle(self.full), self.ensemble_size)
         )
         self.critic = nn.ModuleList(
             CriticStage(

@@ -15,6 +15,7 @@ from pyroimpute.kinds.table.hyperparameters import SAMPLED_ROWS, sampled_rows
 from pyroimpute.kinds.table.schema import TableSchema
 
 CHUNK_CELLS = 200_000
+STRETCHES = 20
 
 
 class Chunk(NamedTuple):
@@ -29,6 +30,7 @@ class TableFile:
     names: list[str]
     rows: int  # without a sample, only roughly
     sample: pd.DataFrame  # if it was asked for
+    stretches: pd.DataFrame | None = None  # of neighbouring rows, if the sample lacks some
     footer: Sequence[Sequence[str]] = ()  # known once the file has been read through
     text: TextStyle | None = None
     notes: Sequence[str] = ()  # choices made in reading it, which the user should know of
@@ -38,7 +40,11 @@ class TableFile:
         raise NotImplementedError
 
     def training_rows(self) -> FileRows:
-        return FileRows(self.sample.drop(columns=list(self.own_columns)), self.text, self.notes)
+        def indexed(frame: pd.DataFrame) -> pd.DataFrame:
+            return frame.set_index(list(self.own_columns)) if self.own_columns else frame
+
+        stretches = None if self.stretches is None else indexed(self.stretches)
+        return FileRows(indexed(self.sample), self.text, self.notes, stretches)
 
     @property
     def chunk_rows(self) -> int:
@@ -47,28 +53,47 @@ class TableFile:
     def _survey(
         self, frames: Iterable[pd.DataFrame], options: TableOptions, schema: TableSchema | None
     ) -> pd.DataFrame:
-        """Counts the rows, and keeps those with the lowest random keys, in the file's order."""
+        """Counts the rows, and samples them: singly, and in stretches."""
         if schema is None:
             check_width(self.names, options.declared(self.names))
         most = sampled_rows(SAMPLED_ROWS, len(self.names))
-        random = np.random.default_rng(0)
-        kept: list[pd.DataFrame] = []
-        keys = np.zeros(0)
-        limit = 1.0
+        singly = _Reservoir(most, 1)
+        in_stretches = _Reservoir(most, max(1, most // STRETCHES))
         self.rows = 0
-
-        def thinned() -> tuple[list[pd.DataFrame], np.ndarray]:
-            lowest = np.sort(keys.argsort()[:most])
-            return [pd.concat(kept).iloc[lowest]], keys[lowest]
-
         for frame in frames:
+            singly.add(frame, self.rows)
+            in_stretches.add(frame, self.rows)
             self.rows += len(frame)
-            own = random.random(len(frame))
-            kept.append(frame[own < limit])
-            keys = np.r_[keys, own[own < limit]]
-            if len(keys) > 1.25 * most:
-                kept, keys = thinned()
-                limit = keys.max()
         if not self.rows:
             raise InputError(f"{self.path} has no rows of data.")
-        return thinned()[0][0]
+        self.stretches = in_stretches.sample() if self.rows > most else None
+        return singly.sample()
+
+
+class _Reservoir:
+    """Keeps the stretches of rows with the lowest random keys, in the file's order."""
+
+    def __init__(self, most: int, stretch: int) -> None:
+        self.most = most
+        self.stretch = stretch
+        self.random = np.random.default_rng(0)
+        self.frames: list[pd.DataFrame] = []
+        self.keys = np.zeros(0)
+        self.limit = 1.0
+        self.last_key = 0.0
+
+    def add(self, frame: pd.DataFrame, first: int) -> None:
+        starts = np.arange(first, first + len(frame)) % self.stretch == 0
+        keys = np.r_[self.last_key, self.random.random(starts.sum())][starts.cumsum()]
+        self.last_key = keys[-1]
+        self.frames.append(frame[keys < self.limit])
+        self.keys = np.r_[self.keys, keys[keys < self.limit]]
+        if len(self.keys) > 1.25 * self.most:
+            self.sample()
+            self.limit = self.keys.max()
+
+    def sample(self) -> pd.DataFrame:
+        lowest = np.sort(self.keys.argsort(kind="stable")[: self.most])
+        self.frames = [pd.concat(self.frames).iloc[lowest]]
+        self.keys = self.keys[lowest]
+        return self.frames[0]

@@ -53,6 +53,7 @@ class TextTable(TableFile):
         self.text = TextStyle(decimal_mark(values, self.dialect.separator), options.day_first)
         if sampled:
             self.sample = self._with_holes(sample)
+            self.stretches = None if self.stretches is None else self._with_holes(self.stretches)
 
     def chunks(self) -> Iterator[Chunk]:
         return (Chunk(self._with_holes(frame), frame) for frame in self._frames())

@@ -18,6 +18,7 @@ from pyroimpute.kinds.data import ArrayData, as_tensor
 from pyroimpute.kinds.grid.encoding import Affine, Vocabulary
 from pyroimpute.kinds.grid.holes import BY_AXES, TOKENS, Mixture, in_some_channels, mixed_holes
 from pyroimpute.kinds.grid.hyperparameters import token_hyperparameters
+from pyroimpute.kinds.grid.loading import series_mask
 from pyroimpute.kinds.grid.networks import (
     FullTokenEncoder,
     PartialRealEncoder,
@@ -37,6 +38,24 @@ CAP_SHARE = 0.01  # an extreme value that is this common is a limit, as when a s
 TOKEN_WINDOW = 64
 GUESS_CELLS = 192  # in the window of a signal's first guess
 GUESS_ITEMS = 2000  # that it is fitted on
+
+
+class _ChannelsLast(ArrayData):
+    """Held as (n, channels, time), as the networks take it."""
+
+    def __init__(self, data: Any, missing: Any) -> None:
+        shape = as_tensor(data).shape
+        super().__init__(data, None, (*shape, 1)[:2] if len(shape) == 1 else shape[-2:])
+        self.values = self.values.mT.contiguous()
+        self.missing = self.missing.mT.contiguous()
+        if missing is not None:
+            self.missing = self.missing | self.marked(missing)
+
+    def marked(self, missing: Any) -> Tensor:
+        return series_mask(missing, self.user_shape).reshape(self.values.mT.shape).mT
+
+    def like_input(self, values: Tensor) -> Any:
+        return super().like_input(values.mT)
 
 
 class ArraySchema(GridSchema):
@@ -64,6 +83,12 @@ class ArraySchema(GridSchema):
     def read(self, x: Any, missing: Any = None) -> ArrayData:
         """(n, channels, *grid). The n may be left out, and so may a lone channel."""
         shape = tuple(as_tensor(x).shape)
+        if self.channels_last:
+            if not 1 <= len(shape) <= 3 or (shape[-1] if len(shape) > 1 else 1) != self.shape[0]:
+                raise InputError(
+                    f"The model takes data shaped like (n, time, {self.shape[0]}), not {shape}."
+                )
+            return self.check(_ChannelsLast(x, missing))
         item = (self.shape[0], *shape[-self.axes :])
         if len(shape) < self.axes or not _fits(shape[: -self.axes], self.shape[0]) or 0 in item:
             grid = ", ".join(map(str, self.shape))
@@ -110,13 +135,25 @@ class SignalSchema(ArraySchema, RealSchema):
         networks = replace(usual.partial.networks, guess_length=length if length > 2 else 0)
         return replace(usual, partial=replace(usual.partial, networks=networks))
 
-    def initialise(self, member: Member, loader: Loader) -> None:
+    def initialise(self, member: Member, loader: Loader, parts: Sequence[ArrayData]) -> None:
         if gaussian := cast(PartialRealEncoder, member.stage.encoder).gaussian:
             chosen = loader.training[0, :GUESS_ITEMS]
             batch = loader.dataset[chosen].to(gaussian.mean.device)
             weights = batch.values.new_ones((len(batch), self.shape[1] - gaussian.length + 1))
             generator = private_generator(loader.seed, device=weights.device)
-            gaussian.fit(batch.values.mT, batch.seen.mT, weights, generator)
+            windows = sum(
+                len(part) * max(0, part.values.shape[-1] - gaussian.length + 1) for part in parts
+            )
+            gaussian.fit(
+                batch.values.mT,
+                batch.seen.mT,
+                weights,
+                generator,
+                count=min(windows, weights.numel()),
+                symmetry="stationary"
+                if self.windowed or self.shape[1] > 2 * gaussian.length
+                else "none",
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -129,6 +130,34 @@ class Arrays(Collection):
         return other
 
 
+def as_series(data: Any, missing: Any, channels_last: bool) -> tuple[Any, Any]:
+    """Series with channels last, or a lone one, as (n, channels, time)."""
+    if isinstance(data, Sequence) and len({getattr(item, "shape", None) for item in data}) > 1:
+        masks = missing if isinstance(missing, Sequence) else [missing] * len(data)
+        pairs = [as_series(*each, channels_last) for each in zip(data, masks, strict=False)]
+        return [each[0][0] for each in pairs], None if missing is None else [
+            each[1][0] for each in pairs
+        ]
+    values = data if isinstance(data, np.ndarray) else as_tensor(data).detach()
+    if not 1 <= values.ndim <= 3:
+        raise InputError(
+            f"With channels last, the data must be (n, time, features), not {tuple(values.shape)}."
+        )
+    shape = (1, 1, *values.shape, *[1] * (values.ndim == 1))[-3:]
+    mask = None if missing is None else series_mask(missing, tuple(values.shape)).reshape(shape).mT
+    return values.reshape(shape).swapaxes(1, 2), mask
+
+
+def series_mask(missing: Any, shape: tuple[int, ...]) -> Tensor:
+    """With channels last. One without their axis marks moments."""
+    mask = as_tensor(missing, "missing=")
+    return as_mask(
+        mask[..., None] if mask.shape in (shape[:-1], shape[-2:-1]) and mask.dim() else mask,
+        shape,
+        False,
+    )
+
+
 def collection_of(data: Any, missing: Any) -> Collection:
     if isinstance(data, Collection):
         return data
@@ -159,7 +188,9 @@ def load_items(
     shape = (max(part.values.shape[1] for part in parts), *grid)
     if schema and shape[0] not in (schema.shape[0], *[1] * (kind.is_picture and windowed)):
         raise _unlike(schema, collection)
-    schema = schema or kind.describe(parts, shape, windowed)
+    schema = schema or replace(
+        kind.describe(parts, shape, windowed), channels_last=options.channels_last
+    )
     other = "whole" if windowed else "patches"
     how = "Learning patches, to fill at full size" if windowed else "Modelling each item whole"
     hint = "" if layout else f" The other way is --layout {other}."

@@ -217,7 +217,7 @@ class PartialRealEncoder(PartialGridEncoder):
         squares = ((values - level) * marks).square().sum(grid, keepdim=True)
         contrast = ((squares + 1) / (count + 1) + LEAST_CONTRAST**2).sqrt()
         if self.gaussian:
-            guess, unit = (each.mT for each in self.gaussian(values.mT, seen.mT))
+            guess, unit, _ = (each.mT for each in self.gaussian(values.mT, seen.mT))
             unit = GUESS_SPREADS * unit
         else:
             guess = interpolated(values, seen, level)

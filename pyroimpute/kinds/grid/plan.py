@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -20,7 +20,6 @@ from pyroimpute.kinds.grid.loading import Collection, load_items
 from pyroimpute.kinds.grid.windows import padded
 from pyroimpute.kinds.model import Model
 from pyroimpute.randomness import uniform
-from pyroimpute.stages import FullStage
 from pyroimpute.training.loader import Dataset
 
 if TYPE_CHECKING:
@@ -87,7 +86,7 @@ class GridPlan(TrainingPlan):
             uniform(generator, count) / MID_DRAW_SHARES[self.schema.axes] * (rounds - 1)
         ).long() + 1
         done = done.where(done < rounds, 0).view(-1, *[1] * len(self.schema.shape))
-        drawn = cast(FullStage, model.full[0]).likelihood.round_of(holes, rounds) < done
+        drawn = model.likelihood.round_of(holes, rounds) < done
         if self.schema.windowed:  # a window draws only its middle, and leaves the rest for later
             drawn = drawn & ~mixed_holes(count, self.schema.shape[1:], generator, LEFT_FOR_LATER)
         return holes & ~drawn
@@ -96,7 +95,7 @@ class GridPlan(TrainingPlan):
     def open(self, model: Model, name: str, member: int, seed: int) -> Iterator[Setup]:
         with super().open(model, name, member, seed) as (stage, loader):
             if name == "partial":
-                self.schema.initialise(model.members(candidates=1)[member], loader)
+                self.schema.initialise(model.members(candidates=1)[member], loader, self.parts)
             yield stage, loader
         if name == "partial":
             stage.eval()

@@ -20,7 +20,7 @@ from pyroimpute.kinds.grid.continuous import Continuous, calibration, lattice_ro
 from pyroimpute.kinds.grid.encoding import Affine, Coding, Framing
 from pyroimpute.kinds.grid.hyperparameters import real_hyperparameters
 from pyroimpute.kinds.grid.interpolation import interpolated
-from pyroimpute.kinds.grid.loading import collection_of
+from pyroimpute.kinds.grid.loading import as_series, collection_of
 from pyroimpute.kinds.grid.networks import (
     FullRealEncoder,
     GridSize,
@@ -51,6 +51,7 @@ class GridSchema(Schema):
     # Channels, and one to three further axes: a whole item, or a window.
     shape: Annotated[tuple[Side, ...], Meta(min_length=2, max_length=4)]
     windowed: bool = False  # the training items were larger than `shape`
+    channels_last: bool = False  # the user's series are (n, time, channels)
 
     def __post_init__(self) -> None:
         if self.shape[0] > self.max_channels or math.prod(self.shape) > MAX_ITEM_CELLS:
@@ -60,6 +61,10 @@ class GridSchema(Schema):
     def plan(cls, data: Any, missing: Any, options: DataOptions, schema: Self | None) -> GridPlan:
         if options.table != TableOptions():
             raise InputError("Options that name columns are for tables, and this data is not one.")
+        last = schema.channels_last if schema else options.channels_last
+        if last or getattr(data, "ndim", None) == 1:
+            data, missing = as_series(data, missing, last)
+            options = replace(options, kind=options.kind or "signal")
         return GridPlan.of(collection_of(data, missing), options, schema)
 
     @classmethod
@@ -76,7 +81,7 @@ class GridSchema(Schema):
     @staticmethod
     def check(data: ArrayData) -> ArrayData:
         if data.values.is_floating_point() and (wrong := data.values.isinf() & ~data.missing).any():
-            place = tuple(wrong.view(data.user_shape).nonzero()[0].tolist())
+            place = tuple(torch.as_tensor(data.like_input(wrong)).nonzero()[0].tolist())
             raise InputError(f"The value at {place} is infinite. Give it a number, or make it NaN.")
         return data
 
@@ -104,7 +109,7 @@ class GridSchema(Schema):
             return batch
         return replace(batch, values=interpolated(batch.values, batch.seen, batch.values.mean()))
 
-    def initialise(self, member: Member, loader: Loader) -> None:
+    def initialise(self, member: Member, loader: Loader, parts: Sequence[ArrayData]) -> None:
         """Called before a member's stage two is trained."""
 
     def calibrate(self, member: Member, loader: Loader) -> None:
@@ -131,12 +136,14 @@ class GridSchema(Schema):
         return GridSampler(members, self, self.coding(data.values.dtype))
 
     def sample(self, data: Any, choose: Callable[[int], np.ndarray]) -> Any:
-        if not self.windowed and getattr(data, "shape", ())[1:] == self.shape:
+        own = self.shape[::-1] if self.channels_last else self.shape
+        if not self.windowed and getattr(data, "shape", ())[1:] == own:
             return super().sample(data, choose)
         dataset = self.plan(data, None, DataOptions(), self).dataset
         batch = dataset[torch.from_numpy(choose(len(dataset)))]
         values = self.coding(torch.float64).decode(batch.values, torch.float64)
-        return values.masked_fill(~batch.seen, torch.nan)
+        values = values.masked_fill(~batch.seen, torch.nan)
+        return values.mT if self.channels_last else values
 
     def tiles(self, events: Tensor, holes: Tensor) -> tuple[Tensor, Tensor]:
         channels, *window = self.shape

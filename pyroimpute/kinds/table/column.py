@@ -78,7 +78,7 @@ class Column:
 
     name: str
     type: str  # as the summary shows it
-    role: str = "passed through"  # or "ignored", or one of FILLED_ROLES
+    role: str = "passed through"  # or "ignored", "time", "group", or one of FILLED_ROLES
     missing_share: float  # in training
     scale: NumberScale | None = None
     levels: Annotated[tuple[Level, ...], Meta(max_length=MAX_LEVELS)] = ()
@@ -95,6 +95,10 @@ class Column:
 
     def read(self, series: pd.Series, holes: np.ndarray, text: TextStyle | None) -> "ColumnData":
         raise NotImplementedError
+
+    def as_key(self, role: str) -> "Column":
+        """As a column that links the rows: it is passed through, and its labels are not kept."""
+        return Column(name=self.name, type=self.type, role=role, missing_share=self.missing_share)
 
     def on_axis(self, numbers: np.ndarray) -> np.ndarray:
         """As a plot should place them."""

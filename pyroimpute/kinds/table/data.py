@@ -123,11 +123,13 @@ class ColumnSet:
     def __str__(self) -> str:
         return f"a table of {len(self.columns)} columns, {len(self.modelled)} of them modelled"
 
+    def role_of(self, column: Column) -> str:
+        return f"copy of {column.source}" if column.source else column.role
+
     def summary(self) -> pd.DataFrame:
         def described(column: Column) -> tuple[str, str, float]:
-            levels = f" ({len(column.levels)})" if column.type == "label" else ""
-            role = f"copy of {column.source}" if column.source else column.role
-            return column.type + levels, role, column.missing_share
+            levels = f" ({len(column.levels)})" if column.type == "label" and column.levels else ""
+            return column.type + levels, self.role_of(column), column.missing_share
 
         names = pd.Index([column.name for column in self.columns], dtype=object, name="column")
         rows = list(map(described, self.columns))
@@ -178,7 +180,11 @@ class FileRows:
     frame: pd.DataFrame
     text: TextStyle | None = None
     notes: Sequence[str] = ()  # choices made in reading the file
+    stretches: pd.DataFrame | None = None  # of neighbouring rows, if `frame` is a random sample
     ndim: ClassVar[int] = 2
+
+    def with_neighbours(self) -> "FileRows":
+        return self if self.stretches is None else FileRows(self.stretches, self.text, self.notes)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -242,6 +248,7 @@ class TableData(Data):
         self.schema = schema
         self.data = data
         self.frame = as_frame(data)
+        self.text = text
         self.series = [each for _, each in self.frame.items()]
         self.places = self._places()
         self.masked = table_mask(False if missing is None else missing, self.frame)
@@ -287,6 +294,10 @@ class TableData(Data):
             given = self.data.cpu().double()[:, self.places].where(known, 0)
             events = events + (given - given.detach())
         return events, torch.from_numpy(holes)
+
+    def timeline(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """If the rows are in time: each one's series, and its time as a plot should place it."""
+        return None
 
     def notices(self, filling: bool) -> list[str]:
         return table_notices(self.strangers(), self.holes_left() if filling else {})

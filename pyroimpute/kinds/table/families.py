@@ -75,7 +75,7 @@ class Numbers(nn.Module):
     def log_prob(self, parameters: Tensor, values: Tensor, columns: Columns = ALL) -> Tensor:
         """A probability for discrete columns and spikes, and otherwise a density."""
         logits, loc, scale = self._mixture(parameters, columns)
-        start, width, stretch = self._interval(values, columns)
+        start, width, stretch = self.interval(values, columns)
         low, high = self.ends[:, columns]
         inside = 1 - upper_tail((loc - low) / scale) - upper_tail((high - loc) / scale)
         each = log_mean_density(start.float() - loc, width.float(), scale) - inside.log()
@@ -83,7 +83,7 @@ class Numbers(nn.Module):
         return total.masked_fill(~self._legal(values, stretch, columns), -torch.inf)
 
     def possible(self, values: Tensor) -> Tensor:
-        return self._legal(values, self._interval(values, ALL)[2], ALL)
+        return self._legal(values, self.interval(values, ALL)[2], ALL)
 
     def draw(self, parameters: Tensor, uniform: Tensor, columns: Columns = ALL) -> Tensor:
         """`uniform` has at least two numbers for each cell, on its first axis."""
@@ -132,7 +132,7 @@ class Numbers(nn.Module):
         locs = torch.addcmul(loc, scales[:1], shifts).clamp(low - slack, high + slack)
         return logits, locs, scales
 
-    def _interval(self, values: Tensor, columns: Columns) -> tuple[Tensor, Tensor, Tensor]:
+    def interval(self, values: Tensor, columns: Columns = ALL) -> tuple[Tensor, Tensor, Tensor]:
         """The start and width of each value's scores, and what turns their density into its own."""
         step, *_, discrete, _ = self.grid[:, columns]
         start, slope = self.to_edge.with_slope(values - step / 2, columns)

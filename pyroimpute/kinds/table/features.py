@@ -66,7 +66,7 @@ def label_width(levels: int) -> int:
     return levels if levels <= MAX_ONE_HOT else CODE_WIDTH
 
 
-def _codes(levels: int) -> np.ndarray:
+def label_codes(levels: int) -> np.ndarray:
     if levels <= MAX_ONE_HOT:
         return ONE_HOT * np.eye(levels)
     return np.random.RandomState(0).standard_normal((levels, CODE_WIDTH))  # a frozen stream
@@ -90,7 +90,7 @@ class RowFeatures(nn.Module):
         self.columns = len(self.widths)
         self.width = sum(self.widths)
         self.scores = BrokenLines([scale.score_line() for scale in scales])
-        codes = [feature for count in levels for feature in _codes(count).T]
+        codes = [feature for count in levels for feature in label_codes(count).T]
         long = [count for count in levels if count > MAX_ONE_HOT]
         self.long_columns = len(long)
         self.long_width = sum(long)
@@ -147,7 +147,7 @@ class RowFeatures(nn.Module):
             features[:, self.numbers :].split(self.widths[self.numbers :], 1) if self.levels else ()
         )
         levels = [
-            (part @ F.normalize(torch.from_numpy(_codes(count)).to(part)).T).argmax(1, True)
+            (part @ F.normalize(torch.from_numpy(label_codes(count)).to(part)).T).argmax(1, True)
             for part, count in zip(parts, self.levels, strict=True)
         ]
         return torch.cat([features[:, :0], *levels], 1).double()

@@ -92,7 +92,7 @@ class RowLikelihood(Likelihood):
     def __init__(self, schema: ColumnSet, components: int, blocks: Sequence[int]) -> None:
         super().__init__()
         scales = schema.scales
-        counts = schema.label_counts
+        self.label_counts = counts = schema.label_counts
         alike = groupby(counts, lambda own: family_of(len(own)))
         numbers = [Numbers(scales, components)] if scales else []
         self.parts = nn.ModuleList([*numbers, *(Labels(list(group)) for _, group in alike)])

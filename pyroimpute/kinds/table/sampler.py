@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Generator, Tensor
@@ -38,7 +38,7 @@ class TableSampler(Sampler):
         given = values.masked_fill(holes, torch.nan).to(self.device)
         rows = self.schema.as_modelled(given.masked_fill(self._strange(given), torch.nan))
         batch = self._with_donors(Batch.to_fill(rows))
-        needed = by_cost(batch.seen, batch.hidden)
+        needed = self._needed(batch)
 
         def decode(inferred: Tensor) -> Tensor:
             whole = batch.values.repeat(len(inferred), 1, 1).index_copy(1, needed, inferred)
@@ -61,7 +61,7 @@ class TableSampler(Sampler):
         batch, _, rows = self.encode(values, holes)
         chances = torch.ones_like(batch.values)
         if batch.hidden.any():
-            expected = inference.expectation(self.members, batch[rows])
+            expected = self._expectation(batch[rows])
             labels = self.schema.as_modelled(filled.to(batch.values))[rows].nan_to_num()
             chances[rows] = self._likelihood.label_probabilities(expected, labels)
         return self._events(chances.where(batch.hidden, 1), 1).to(values).where(holes, 1)
@@ -82,11 +82,9 @@ class TableSampler(Sampler):
         rest = self.schema.as_modelled(legal.masked_fill(holes, torch.nan))
         whole = rest.where(~rest.isnan(), self.schema.as_modelled(legal))
         batch = self._with_donors(Batch.with_unknown(whole, whole.isnan()).hide(rest.isnan()))
-        rows = by_cost(batch.seen, batch.hidden)
+        rows = self._needed(batch)
         fixed = None if latents is None else latents[rows]
-        scores = inference.log_likelihood(
-            self.members, batch[rows], particles, generator, fixed, shared
-        )
+        scores = self._log_likelihood(batch[rows], particles, generator, fixed, shared)
         # A constant cannot have another value, nor a copy differ from its source.
         expected = self._events(whole.detach(), self._constants)
         strange = strange | ((values - expected).abs() > 3e-7 * expected.abs())
@@ -117,6 +115,15 @@ class TableSampler(Sampler):
     def spreads(self, values: Tensor) -> Tensor:
         return super().spreads(values).masked_fill(self._levels.to(values.device) > 0, 0)
 
+    def _needed(self, batch: Batch) -> Tensor:
+        return by_cost(batch.seen, batch.hidden)
+
+    def _expectation(self, batch: Batch) -> Tensor:
+        return inference.expectation(self.members, batch)
+
+    def _log_likelihood(self, batch: Batch, *sampling: Any) -> Tensor:
+        return inference.log_likelihood(self.members, batch, *sampling)
+
     @property
     def _likelihood(self) -> RowLikelihood:
         return cast(RowLikelihood, self.members[0].stage.likelihood)
@@ -143,7 +150,7 @@ class TableSampler(Sampler):
         return (outside & (self._levels > 0)) | values.isinf()
 
     def _with_donors(self, batch: Batch) -> Batch:
-        if self.items_together == 1 or not batch.seen.any():
+        if not self.donors or self.items_together == 1 or not batch.seen.any():
             return batch
         copied = self.rows and len(batch) % self.rows == 0
         table = batch[: self.rows] if copied else batch

@@ -69,7 +69,7 @@ class NumberScale:
         scores = np.array(self.scores)
         # A skewed column's long tail is cut to the mean slope, so that no draw is wild.
         slopes = np.maximum(
-            (np.diff(scores) / np.diff(knots))[[0, -1]], np.ptp(scores) / np.ptp(knots)
+            np.diff(scores)[[0, -1]] / np.diff(knots)[[0, -1]], np.ptp(scores) / np.ptp(knots)
         )
         reach = np.array([-FAR, FAR]) - scores[[0, -1]]
         first, last = knots[[0, -1]] + reach / slopes

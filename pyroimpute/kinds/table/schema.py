@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Generator, Tensor
 
 from pyroimpute.config import DataOptions, FullSettings, PartialSettings
 from pyroimpute.errors import InputError
+from pyroimpute.kinds import TrainingPlan, kind_named
 from pyroimpute.kinds.base import Networks, Schema, Weights
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.table.column_types import COLUMN_TYPES
@@ -26,6 +27,7 @@ from pyroimpute.kinds.table.data import (
 )
 from pyroimpute.kinds.table.hyperparameters import TableSize, sampled_rows
 from pyroimpute.kinds.table.likelihood import RowLikelihood
+from pyroimpute.kinds.table.linked.keys import find_keys
 from pyroimpute.kinds.table.loader import row_holes
 from pyroimpute.kinds.table.migration import (
     settings_from_format_1,
@@ -39,16 +41,22 @@ from pyroimpute.likelihoods import Likelihood
 from pyroimpute.sampling.inference import Member
 from pyroimpute.stages.partial import OBJECTIVES
 
+if TYPE_CHECKING:
+    from pyroimpute.kinds.table.linked.schema import LinkedSchema
+
 
 class TableSchema(ColumnSet, Schema):
     name = "table"
     noun = "a table"
     option = "--table"
-    network_size = TableSize
+    network_size: ClassVar[Any] = TableSize
     partial_stage = RowStage
+    context_rows: ClassVar[int] = 0  # on each side of a chunk of a file, that filling it needs
 
     @classmethod
-    def plan(cls, data: Any, missing: Any, options: DataOptions, schema: Self | None) -> TablePlan:
+    def plan(
+        cls, data: Any, missing: Any, options: DataOptions, schema: Self | None
+    ) -> TrainingPlan:
         rows = data if isinstance(data, FileRows) else FileRows(as_frame(data))
         frame = rows.frame
         table = options.table
@@ -59,11 +67,24 @@ class TableSchema(ColumnSet, Schema):
             table = replace(table, numeric=numeric)
         if missing is not None:
             frame = frame.mask(table_mask(missing, frame))
-        if (chosen := sampled_rows(*frame.shape)) < len(frame):
-            frame = frame.sample(chosen, random_state=0)
-        schema = schema or cls.describe(frame, table, rows.text)
-        events = TableData(schema, frame, None, rows.text).values
-        return TablePlan(schema, events, options.size, rows.notes)
+            rows = replace(rows, stretches=None)
+        rows = replace(rows, frame=frame)
+        if schema:
+            return schema.training_plan(rows, options)
+        plain = cls.describe(_sampled(frame), table, rows.text)
+        if options.needs_latent and (table.time or table.group):
+            raise InputError(
+                "Rows in time or in groups have no latent of their own, so they cannot be trained "
+                "in two commands, or with a latent size, a flow or a preset."
+            )
+        if options.needs_latent or not (keys := find_keys(rows.with_neighbours(), plain, table)):
+            return plain.training_plan(rows, options)
+        linked = cast("type[LinkedSchema]", kind_named("linked table"))
+        return linked.of(plain, keys, rows).training_plan(rows, options)
+
+    def training_plan(self, rows: FileRows, options: DataOptions) -> TrainingPlan:
+        events = TableData(self, _sampled(rows.frame), None, rows.text).values
+        return TablePlan(self, events, options.size, rows.notes)
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -100,9 +121,20 @@ class TableSchema(ColumnSet, Schema):
         return TableSampler(members, self, donors, len(data.values))
 
     def sample(self, data: Any, choose: Callable[[int], np.ndarray]) -> Any:
-        if isinstance(data, FileRows):
-            return TableData(self, data.frame.iloc[choose(len(data.frame))], None, data.text)
-        return super().sample(data, choose)
+        if not isinstance(data, FileRows):
+            return super().sample(data, choose)
+        rows, places = self.some_rows(data, choose)
+        return self.read(replace(rows, frame=rows.frame.iloc[places]))
+
+    def order_check(self) -> Callable[[Any], None]:
+        """To be called with each chunk of a file, in its context."""
+        return lambda data: None
+
+    def some_rows(
+        self, rows: FileRows, choose: Callable[[int], np.ndarray]
+    ) -> tuple[FileRows, np.ndarray]:
+        """The rows to choose among, and the places of those chosen."""
+        return rows, choose(len(rows.frame))
 
     @property
     def event_columns(self) -> list[str]:
@@ -139,3 +171,8 @@ class TableSchema(ColumnSet, Schema):
 
     def migrate_weights(self, weights: Weights, settings: FullSettings, version: int) -> Weights:
         return weights_from_format_1(weights, self, settings) if version == 1 else weights
+
+
+def _sampled(frame: pd.DataFrame) -> pd.DataFrame:
+    chosen = sampled_rows(*frame.shape)
+    return frame.sample(chosen, random_state=0) if chosen < len(frame) else frame

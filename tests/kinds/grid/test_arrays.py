@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.io import wavfile
 
 import pyroimpute
 from pyroimpute import InputError
@@ -141,3 +142,38 @@ def test_a_gap_in_a_steady_tone_is_filled_as_by_linear_prediction():
     holed[:, gap] = np.nan
     filled = pyroimpute.fit(holed[None], steps=30, verbose=False).best_guess(holed)
     assert 10 * np.log10(0.5 / np.square(filled - tone)[:, gap].mean()) > 40
+
+
+def test_channels_last_is_the_same_model(run):
+    x, gaps = waves(60, 0), np.arange(32) % 8 > 5
+    first = pyroimpute.fit(x, steps=2, verbose=False)
+    pyroimpute.fit(x.mT, channels_last=True, steps=2, verbose=False).save("last.safetensors")
+    last = pyroimpute.load("last.safetensors")
+    drawn = last.impute(x.mT, gaps, draws=2, seed=0)
+    assert np.array_equal(drawn.mT, first.impute(x, gaps, draws=2, seed=0))
+    assert np.allclose(last.best_guess(x[0].T, gaps).T, first.best_guess(x[0], gaps))
+    assert np.array_equal(last.log_prob(x.mT, gaps, 2), first.log_prob(x, gaps, 2))
+
+
+def test_a_lone_series_needs_no_axes_and_no_model(run):
+    truth = np.random.default_rng(0).normal(size=1500).cumsum()
+    gaps = np.arange(1500) % 50 // 5 == 4
+    np.save("walk.npy", np.where(gaps, np.nan, truth))
+    run("impute", "--array", "walk.npy", "--best-guess", "--steps", 20)
+    filled = np.load("walk-imputed.npy")
+    line = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), truth[~gaps])
+    assert np.array_equal(filled[~gaps], truth[~gaps])
+    # For a random walk the line is the exact mean, and its own error is about 1.1.
+    assert (filled[gaps] - line).std() < 0.3
+
+
+def test_a_wav_file_comes_back_as_one(run):
+    time = np.arange(3000)[:, None] / 8000
+    sound = (9000 * np.sin(2 * np.pi * np.array([440, 660]) * time)).astype(np.int16)
+    np.save("mask.npy", gap := np.arange(3000) // 40 == 30)
+    wavfile.write("tone.wav", 8000, sound * ~gap[:, None])
+    run("impute", "--array", "tone.wav", "--mask", "mask.npy", "--best-guess", "--steps", 2)
+    rate, filled = wavfile.read("tone-imputed.wav")
+    assert (rate, filled.dtype) == (8000, np.int16)
+    assert np.array_equal(filled[~gap], sound[~gap])
+    assert np.abs(filled - sound).max() < 90

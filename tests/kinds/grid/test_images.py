@@ -32,8 +32,8 @@ def striped(height, width, seed):
 
 @pytest.fixture(scope="module")
 def patches(tmp_path_factory):
-    pictures = [(waves, striped)[seed % 2](90, 100, seed) for seed in range(100, 160)]
-    imputer = pyroimpute.fit(np.moveaxis(pictures, -1, 1), layout="patches", steps=250)
+    pictures = [striped(90, 100, seed) for seed in range(100, 160)]
+    imputer = pyroimpute.fit(np.moveaxis(pictures, -1, 1), layout="patches", steps=200)
     imputer.save(path := tmp_path_factory.mktemp("model") / "m.safetensors")
     return path
 

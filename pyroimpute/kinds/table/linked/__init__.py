@@ -1,0 +1,1 @@
+"""Tables whose rows are linked: moments in time, members of groups, or both."""
