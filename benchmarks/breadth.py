@@ -17,6 +17,7 @@ import pandas as pd
 import torch
 from PIL import Image
 from protocol import print_row
+from scipy.signal import lfilter
 from torch import nn
 
 import pyroimpute
@@ -249,6 +250,23 @@ def scale():
         print_row(f"{parts * 100_000:,}", f"{took:.0f}", f"{memory:.2f}")
 
 
+def log():
+    """The same for a sensor log: a time, and five related columns with gaps."""
+    print_row("rows in time", "s", "GB")
+    for rows in (1_000_000, 10_000_000):
+        Path("log.csv").unlink(missing_ok=True)
+        for start in range(0, rows, part := 500_000):
+            minutes = np.arange(start, start + part)
+            drifts = lfilter([0.2], [1, -0.98], random.normal(size=(part, 5)), axis=0)
+            values = 20 + drifts.cumsum(1) + 3 * np.sin(2 * np.pi * minutes / 1440)[:, None]
+            gaps = (random.random((part // 10, 5)) < 0.1).repeat(10, 0)
+            times = pd.Index(minutes.astype("M8[m]") + np.timedelta64(10_000, "D"), name="time")
+            frame = pd.DataFrame(values.round(2), times).add_prefix("sensor").mask(gaps)
+            frame.to_csv("log.csv", mode="a", header=not start)
+        took, memory = command("impute", "--table", "log.csv")
+        print_row(f"{rows:,}", f"{took:.0f}", f"{memory:.2f}")
+
+
 with tempfile.TemporaryDirectory() as folder, chdir(folder):
     for part in sys.argv[1:] or ("features", "step", "files"):
-        {"features": features, "files": files, "step": step, "scale": scale}[part]()
+        {"features": features, "files": files, "step": step, "scale": scale, "log": log}[part]()

@@ -17,6 +17,7 @@ from pyroimpute.errors import InputError, NothingToLearnError, some_of
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.table.column import FILLED_ROLES, Column, RawColumn, TextStyle
 from pyroimpute.kinds.table.column_types import COLUMN_TYPES
+from pyroimpute.kinds.table.features import label_width
 from pyroimpute.kinds.table.scale import NumberScale
 
 MAX_COLUMNS = 5000
@@ -95,6 +96,11 @@ class ColumnSet:
         """In the networks' order: numbers, and then labels by their number of levels."""
         columns = (column for column in self.columns if column.role == "modelled")
         return sorted(columns, key=lambda column: len(column.levels))
+
+    @property
+    def width(self) -> int:
+        """The number of features that the networks read of a row."""
+        return sum(label_width(len(column.levels)) or 1 for column in self.modelled)
 
     @property
     def scales(self) -> list[NumberScale]:

@@ -151,6 +151,9 @@ TIMES = {
     "text": lambda table: table.assign(when=table.when.dt.strftime("%d.%m.%Y %H:%M")),
     "date and clock": lambda table: table.assign(when=table.when.dt.date, clock=table.when.dt.time),
     "date and hour": lambda table: table.assign(when=table.when.dt.date, hour=table.when.dt.hour),
+    "calendar": lambda table: table.drop(columns="when").assign(
+        Month=table.when.dt.month, Day=table.when.dt.day, Hour=table.when.dt.hour
+    ),
     "uneven": lambda table: table.sample(frac=0.7, random_state=0),
     "repeated": lambda table: table.assign(when=table.when.dt.floor("90min")),
     "with holes": lambda table: punched(table, ["when"], 0.03),
@@ -190,6 +193,13 @@ def test_a_date_or_an_id_that_says_nothing_is_not_used():
     )
     assert (said["when"], said["patient_id"]) == ("time", "group")
     assert roles(pyroimpute.fit(log(200), time=False, steps=1, members=1))["when"] == "modelled"
+
+
+def test_runs_of_a_code_are_groups_but_those_of_a_sorted_amount_are_not():
+    table = schools()[["mark"]].assign(sch=np.arange(800) // 10 * 3)
+    assert roles(pyroimpute.fit(table, steps=1, members=1))["sch"] == "group"
+    table["mark"] = np.sqrt(table.sch) + np.random.default_rng(0).normal(size=800)
+    assert roles(pyroimpute.fit(table, steps=1, members=1))["sch"] == "modelled"
 
 
 def test_what_a_group_shares_is_copied_or_drawn_once(in_groups):

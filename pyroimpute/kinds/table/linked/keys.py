@@ -16,6 +16,7 @@ from pyroimpute.kinds.table.column_types import ID_NAME, DateColumn, DurationCol
 from pyroimpute.kinds.table.data import ColumnSet, FileRows
 from pyroimpute.kinds.table.linked.context import DAY
 from pyroimpute.kinds.table.linked.links import Links
+from pyroimpute.kinds.table.spelling import seconds_of
 
 
 def _named(words: str) -> re.Pattern[str]:
@@ -31,12 +32,18 @@ GROUP_NAME = _named(
     "pupil|student|child|household|family|cluster|station|sensor|device|firm|company|country|county|"
     "district|village|farm|herd|litter|batch|plot|store|customer|user|team|group|unit"
 )
+AGE_NAME = _named("age")  # a time only for someone who is followed
 HOUR_NAME = _named("hour|hr")
+# A date may be in a column for each of these. Those that it lacks have these values.
+CALENDAR = {"year": 2000, "month": 1, "day": 1, "hour": 0, "minute": 0, "second": 0}
 INDEX = "index"  # the name of a DataFrame's, if it has none
 SEARCHED_ROWS = 200_000
 SEARCHED_COLUMNS = 40
+MOST_WIDTH = 300  # features, with a label's levels counted apart
+TREND_KNOTS = 16
 MOST_CANDIDATES = 5
 LEAST_GROUPS = 8
+LEAST_RUNS = 20
 LEAST_ROWS = 30
 MOST_UNKNOWN = 0.1  # of a column that is to be found as a key
 # Neighbours must agree this much in some column, and by this many standard errors.
@@ -46,11 +53,20 @@ LEAST_EVIDENCE = 4.5
 
 @dataclass(frozen=True)
 class Keys:
-    time: tuple[Column, ...] = ()  # a moment, or a date and a time of day
+    time: tuple[Column, ...] = ()  # a moment; a date and a time of day; or some of `CALENDAR`
     groups: tuple[str, ...] = ()  # from the outermost level
 
     def __bool__(self) -> bool:
         return bool(self.time or self.groups)
+
+    @property
+    def is_calendar(self) -> bool:
+        names = {each.name.casefold() for each in self.time if each.is_numeric}
+        return len(names) == len(self.time) > 1 and "month" in names and names <= CALENDAR.keys()
+
+    @property
+    def is_dated(self) -> bool:
+        return self.is_calendar or self.time[0].form == "date"
 
     def __str__(self) -> str:
         time = " and ".join(repr(each.name) for each in self.time)
@@ -89,6 +105,11 @@ class KeyReader:
         return Links.of(groups, time)
 
     def time(self, keys: Keys) -> np.ndarray:
+        if keys.is_calendar:
+            parts = pd.DataFrame(
+                CALENDAR | {each.name.casefold(): self.numbers(each) for each in keys.time}
+            )
+            return seconds_of(pd.to_datetime(parts, errors="coerce").to_numpy())
         total = np.zeros(self.rows)
         for place, column in enumerate(keys.time):
             numbers = self.numbers(column)
@@ -120,6 +141,13 @@ class KeyReader:
 
 def find_keys(rows: FileRows, columns: ColumnSet, options: TableOptions) -> Keys:
     """Those given, and otherwise those under which neighbours best predict each other's cells."""
+    if columns.width > MOST_WIDTH:
+        if options.time or options.group:
+            raise InputError(
+                f"Rows in time or in groups may have {MOST_WIDTH} numbers and labels' levels in all, "
+                f"but these have {columns.width:,}. Leave some columns out with --ignore (ignore=)."
+            )
+        return Keys()
     reader = KeyReader(rows.frame.iloc[:SEARCHED_ROWS], rows.text)
     search = _Search(reader, columns, options)
     times = search.given_time() if options.time is not None else [(), *search.times()]
@@ -160,12 +188,13 @@ class _Search:
     def given_time(self) -> list[tuple[Column, ...]]:
         names = columns_named("time", self.options.time or (), self.names)
         columns = [self._as_time(name) for name in names]
-        if len(columns) > 2 or None in columns:
+        time = tuple(filter(None, columns))
+        if None in columns or (len(time) > 2 and not Keys(time).is_calendar):
             raise InputError(
                 "The time must be one column of dates or numbers, or a date and a time of day, "
                 f"not {some_of(names)}."
             )
-        return [tuple(filter(None, columns))]
+        return [time]
 
     def given_groups(self) -> list[tuple[str, ...]]:
         names = columns_named("group", self.options.group or (), self.names)
@@ -189,6 +218,9 @@ class _Search:
         ]
         names = list(dict.fromkeys(dated + named))[:MOST_CANDIDATES]
         columns = [column for name in names if (column := self._as_time(name))]
+        parts = (self._as_time(name) for name in self.free if name.casefold() in CALENDAR)
+        if not dated and Keys(calendar := tuple(filter(None, parts))).is_calendar:
+            return [calendar]
         clocks = [column for column in columns if self._is_clock(column)]
         days = [
             column
@@ -247,14 +279,19 @@ class _Search:
         """
         if not keys:
             return 0.0
+        if not keys.groups and self.options.time is None and AGE_NAME.search(keys.time[0].name):
+            return 0.0
         links = self.reader.links(keys)
         order, series, time = (each.numpy() for each in (links.rows, links.series, links.time))
         if keys.time and (_repeats([series, time]) > 0.5 or _repeats([series]) < 0.3):
             return 0.0
         # Rows of one time are shuffled, since their order in the table may say something else.
         order = order[np.lexsort((np.random.default_rng(0).random(len(order)), time, series))]
-        ranks = pd.Series(time).rank().to_numpy() / len(time)
-        trend = np.polynomial.legendre.legvander(2 * ranks - 1, 3 * bool(keys.time))
+        # A table may only be sorted by a number, so that is treated as a time is.
+        along = time if keys.time else self._amounts(keys.groups[-1])[order]
+        ranks = pd.Series(along).rank(na_option="top").to_numpy() / len(time)
+        knots = np.linspace(0, 1, min(TREND_KNOTS, 2 + len(np.unique(along)) // 12))
+        trend = (1 - np.abs(ranks[:, None] - knots) / knots[1]).clip(min=0)
         total = 0.0
         for column in self.evidence:
             if column.name in keys.groups or column.name in (each.name for each in keys.time):
@@ -271,6 +308,14 @@ class _Search:
             if correlation > max(LEAST_CORRELATION, LEAST_EVIDENCE / joined.sum() ** 0.5):
                 total -= joined.sum() * np.log1p(-(correlation**2)) / 2
         return total
+
+    def _amounts(self, name: str) -> np.ndarray:
+        column = self.columns.get(name)
+        return (
+            self.reader.numbers(column)
+            if column and column.scale and not GROUP_NAME.search(name)
+            else np.zeros(self.reader.rows)
+        )
 
     def _ranked(self, column: Column) -> np.ndarray:
         if column.name not in self._ranks:
@@ -311,11 +356,19 @@ class _Search:
 
     def _is_id(self, name: str) -> bool:
         column = self.columns.get(name)
-        return (
+        if (
             not column
             or column.type in ("id", "text")
-            or bool(ID_NAME.search(name) or GROUP_NAME.search(name))
-        )
+            or ID_NAME.search(name)
+            or GROUP_NAME.search(name)
+        ):
+            return True
+        # Many values that each come in one run of rows, of about one length, are ids under any name.
+        codes = self.reader.codes(name)
+        if codes.min() < 0 or not LEAST_RUNS <= np.count_nonzero(np.diff(codes)) == codes.max():
+            return False
+        sizes = np.bincount(codes)
+        return bool(sizes.max() < 6 * np.median(sizes)) and self.gain(Keys((), (name,))) > 0
 
     def _could_be_group(self, name: str) -> bool:
         if name in self.columns and self.columns[name].type not in (

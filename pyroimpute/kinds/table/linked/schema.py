@@ -16,7 +16,6 @@ from pyroimpute.errors import InputError, NothingToLearnError, some_of
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.table.column import TextStyle
 from pyroimpute.kinds.table.data import ColumnSet, FileRows, TableData
-from pyroimpute.kinds.table.features import label_width
 from pyroimpute.kinds.table.likelihood import RowLikelihood
 from pyroimpute.kinds.table.linked.context import CYCLES, DAY, Clock, FirstGuess, LinkedSize
 from pyroimpute.kinds.table.linked.keys import KeyReader, Keys
@@ -25,6 +24,7 @@ from pyroimpute.kinds.table.linked.network import LinkedStage
 from pyroimpute.kinds.table.linked.plan import LinkedPlan
 from pyroimpute.kinds.table.linked.sampler import LinkedSampler, Shared
 from pyroimpute.kinds.table.schema import TableSchema
+from pyroimpute.kinds.table.spelling import dates_of
 from pyroimpute.likelihoods import Likelihood
 from pyroimpute.sampling.inference import Member
 
@@ -48,8 +48,8 @@ class LinkedData(TableData):
         if not self.keys.time:
             return None
         places = self.links.rows.argsort()
-        time = self.keys.time[0].on_axis(self.links.time[places].numpy())
-        return self.links.series[places].numpy(), time
+        time = self.links.time[places].numpy()
+        return self.links.series[places].numpy(), dates_of(time) if self.keys.is_dated else time
 
 
 class Order:
@@ -139,10 +139,6 @@ class LinkedSchema(TableSchema):
         return f"{super().__str__()}, with rows {self.keys}"
 
     @property
-    def width(self) -> int:
-        return sum(label_width(len(column.levels)) or 1 for column in self.modelled)
-
-    @property
     def shared_places(self) -> Shared:
         places = {column.name: place for place, column in enumerate(self.modelled)}
         return [(places[name], level) for name, level in self.shared]
@@ -225,7 +221,7 @@ def _clock(keys: Keys, links: Links) -> Clock:
     starts = links.time[links.first.unique()]
     spans = links.time[links.last.unique()] - starts
     cycles = 0
-    if keys.time[0].form == "date" and step < 7 * DAY / 3 and spans.sum() > 3 * DAY:
+    if keys.is_dated and step < 7 * DAY / 3 and spans.sum() > 3 * DAY:
         cycles = len(CYCLES) if spans.sum() > 21 * DAY else 3
     if len(starts) < 8:
         return Clock(step=step, cycles=cycles)
