@@ -1,6 +1,6 @@
 """Times every feature, through the commands and through Python: python breadth.py [PART ...]
 
-The parts are features, files, step and scale; the first three by default. The data is made up, and
+The parts are features, files and step, or if named, scale and log. The data is made up, and
 nothing was tuned to it. Fits get fixed step counts, so that the times are of the machinery.
 """
 

@@ -36,7 +36,7 @@ def windows(study):
 
 def saits(study, seconds):
     torch.manual_seed(0)
-    random, holed, tiles = np.random.default_rng(0), series.punch(study), windows(study)
+    random, holed, tiles = np.random.default_rng(1), series.punch(study), windows(study)
     values = holed[study.hidden.columns]
     standard = np.pad(
         (values - values.mean()) / values.std(), ((0, 1), (0, 0)), constant_values=np.nan

@@ -20,6 +20,10 @@ class NothingToLearnError(InputError):
     """A table with too few rows, or no column that varies."""
 
 
+class OrderError(InputError):
+    """Linked rows that cannot be filled a part at a time."""
+
+
 class TrainingError(PyroimputeError, RuntimeError):
     """Training went wrong, and its result was discarded."""
 

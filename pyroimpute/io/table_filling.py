@@ -1,7 +1,7 @@
 """Filling a table file."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from pyroimpute.errors import InputError, some_of
+from pyroimpute.errors import InputError, OrderError, some_of
 from pyroimpute.imputer import Imputer
 from pyroimpute.io import PARQUET_SUFFIXES
 from pyroimpute.io.filling import Advance, Part, Request, fill_parts
@@ -28,8 +28,7 @@ INDICATOR = "imputed_{}"  # a prefix, so that no name becomes a spreadsheet form
 LIMITS = ("{}_lower", "{}_upper")
 PROBABILITY = "{}_probability"
 MOST_STRANGERS = 1000
-# Linked rows are filled together. Past the first of these, a file goes in parts of the second.
-WHOLE_CELLS = 8_000_000
+WHOLE_CELLS = 8_000_000  # of linked rows, that may be filled at once
 PART_CELLS = 500_000
 
 
@@ -69,10 +68,24 @@ class TableFiller:
         self.filled_cells = self.empty_rows = 0
         self._strangers: dict[str, dict[object, None]] = {}
         self._holes_left: Counter[str] = Counter()
-        whole_rows = (
-            WHOLE_CELLS // len(table.names) if self.schema.context_rows else table.chunk_rows
-        )
-        self._kept = list(self._read(math.inf)) if table.rows <= whole_rows else None
+        self._kept: list[_Rows] | None = None
+        if self._is_filled_whole():
+            self._kept = list(self._read(math.inf))
+
+    def _is_filled_whole(self) -> bool:
+        """Linked rows are, within reason, if they are out of order or draws share the work."""
+        cells = self.table.rows * len(self.table.names)
+        if not self.schema.context_rows:
+            return self.table.rows <= self.table.chunk_rows
+        if cells > WHOLE_CELLS:
+            return False
+        if cells <= 2 * PART_CELLS or (self.request.draws or 1) > 1:
+            return True
+        try:
+            deque(self._rows(), 0)
+        except OrderError:
+            return True
+        return False
 
     @property
     def notices(self) -> list[str]:
@@ -128,12 +141,11 @@ class TableFiller:
         check = self.schema.order_check()
         chunks = _joined(self.table.chunks(), max(cells, 2 * context * len(self.table.names)))
         self._last = None
+        earlier = None
         for chunk, following in pairwise(chain(chunks, [None])):
             assert chunk
             own = around = self.schema.read(FileRows(chunk.frame, self.table.text))
-            before: list[pd.DataFrame] = (
-                [self._last.iloc[-context:]] if context and self._last is not None else []
-            )
+            before: list[pd.DataFrame] = [] if earlier is None else [earlier.iloc[-context:]]
             after = [following.frame.iloc[:context]] if context and following else []
             if before or after:
                 around = self.schema.read(
@@ -142,6 +154,8 @@ class TableFiller:
                 check(around)
             start = sum(map(len, before))
             yield _Rows(chunk, own, around, slice(start, start + len(chunk.frame)))
+            if context:
+                earlier = chunk.frame if self._last is None else self._last
 
     def _spelt(
         self, frame: pd.DataFrame, chunk: Chunk, rows: TableData, number: int

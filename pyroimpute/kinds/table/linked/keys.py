@@ -144,8 +144,8 @@ def find_keys(rows: FileRows, columns: ColumnSet, options: TableOptions) -> Keys
     if columns.width > MOST_WIDTH:
         if options.time or options.group:
             raise InputError(
-                f"Rows in time or in groups may have {MOST_WIDTH} numbers and labels' levels in all, "
-                f"but these have {columns.width:,}. Leave some columns out with --ignore (ignore=)."
+                f"Rows in time or in groups may have {MOST_WIDTH} numbers and labels' levels, but "
+                f"these have {columns.width:,}. Leave some columns out with --ignore (ignore=)."
             )
         return Keys()
     reader = KeyReader(rows.frame.iloc[:SEARCHED_ROWS], rows.text)
@@ -363,7 +363,7 @@ class _Search:
             or GROUP_NAME.search(name)
         ):
             return True
-        # Many values that each come in one run of rows, of about one length, are ids under any name.
+        # Many values, each in one run of rows of about one length, are ids under any name.
         codes = self.reader.codes(name)
         if codes.min() < 0 or not LEAST_RUNS <= np.count_nonzero(np.diff(codes)) == codes.max():
             return False

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from pyroimpute.batch import Batch
 from pyroimpute.config import DataOptions, FullSettings, PartialSettings
-from pyroimpute.errors import InputError, NothingToLearnError, some_of
+from pyroimpute.errors import NothingToLearnError, OrderError, some_of
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.table.column import TextStyle
 from pyroimpute.kinds.table.data import ColumnSet, FileRows, TableData
@@ -75,7 +75,7 @@ class Order:
         share = float(backwards.float().mean().nan_to_num())
         if groups & self.left or 0.05 < share < 0.95:
             names = [*self.keys.groups, *(each.name for each in self.keys.time)]
-            raise InputError(
+            raise OrderError(
                 "A table this large is filled a part at a time, so its rows must be in order. Sort "
                 f"it by {some_of(names)}, or add --independent."
             )
