@@ -252,12 +252,13 @@ def _pruned(covariance: Tensor, length: int, count: float) -> Tensor:
     columns = size // length
     identity = torch.eye(size).to(covariance)
     covariance = covariance + LEAST_VARIANCE * identity
+    pruning = max(PRUNING, 1.5 / columns)  # few columns have few slopes to outvote a chance one
     slopes = covariance.new_zeros(columns, size)
     noise = covariance.diagonal()[-columns:] / 10
     lags = covariance.new_full((2, length), 0.01)  # a column's own, and the others'
     pairs = covariance.new_ones(columns, columns)
     others = 1 - torch.eye(columns, dtype=torch.long, device=covariance.device)
-    for _ in range(EVIDENCE_STEPS):
+    for _ in range(max(EVIDENCE_STEPS, 16 // columns)):
         priors = (lags[others].mT * pairs[:, None]).flatten(1)
         used = torch.zeros_like(slopes)  # how far the data, and not its prior, sets each slope
         for column in range(columns):
@@ -284,7 +285,7 @@ def _pruned(covariance: Tensor, length: int, count: float) -> Tensor:
         )
         masks = torch.stack([1 - others, others]).to(sizes)
         by_lag = [torch.einsum("kts,tls->kl", masks, each) for each in (sizes, used)]
-        lags = (lags * by_lag[0] / (by_lag[1] + PRUNING)).clamp(1e-12, 100)
+        lags = (lags * by_lag[0] / (by_lag[1] + pruning)).clamp(1e-12, 100)
         pairs = (pairs * ((sizes.sum(1) + 0.1) / (used.sum(1) + 0.1)).sqrt()).clamp(1e-3, 1e3)
     # Run on for a whole window, it leaves little of the sample's own noise.
     filters = identity.new_zeros(size, 2 * size)
