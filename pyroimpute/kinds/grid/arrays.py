@@ -23,13 +23,14 @@ from pyroimpute.kinds.grid.networks import (
     FullTokenEncoder,
     PartialRealEncoder,
     PartialTokenEncoder,
+    RealDecoder,
     TokenDecoder,
 )
 from pyroimpute.kinds.grid.schema import GridSchema, RealSchema
 from pyroimpute.kinds.window_gaussian import window_length
 from pyroimpute.likelihoods import Likelihood, Tokens
 from pyroimpute.randomness import private_generator
-from pyroimpute.sampling.inference import Member
+from pyroimpute.sampling.inference import Member, mean
 from pyroimpute.training.loader import Loader
 
 MAX_TOKENS = 10_000
@@ -37,6 +38,8 @@ SURVEY_CELLS = 1 << 22
 CAP_SHARE = 0.01  # an extreme value that is this common is a limit, as when a sensor saturates
 TOKEN_WINDOW = 64
 GUESS_CELLS = 192  # in the window of a signal's first guess
+TRIAL_ITEMS = 128
+TRIAL_GAP = 8
 GUESS_ITEMS = 2000  # that it is fitted on
 
 
@@ -136,7 +139,8 @@ class SignalSchema(ArraySchema, RealSchema):
         return replace(usual, partial=replace(usual.partial, networks=networks))
 
     def initialise(self, member: Member, loader: Loader, parts: Sequence[ArrayData]) -> None:
-        if gaussian := cast(PartialRealEncoder, member.stage.encoder).gaussian:
+        encoder = cast(PartialRealEncoder, member.stage.encoder)
+        if gaussian := encoder.gaussian:
             chosen = loader.training[0, :GUESS_ITEMS]
             batch = loader.dataset[chosen].to(gaussian.mean.device)
             weights = batch.values.new_ones((len(batch), self.shape[1] - gaussian.length + 1))
@@ -154,6 +158,22 @@ class SignalSchema(ArraySchema, RealSchema):
                 if self.windowed or self.shape[1] > 2 * gaussian.length
                 else "none",
             )
+            encoder.choose_guess(_with_short_gaps(batch[:TRIAL_ITEMS]))
+
+    @torch.no_grad()
+    def calibrate(self, member: Member, loader: Loader) -> None:
+        """Networks that only add noise to a nearly exact first guess are turned down."""
+        decoder = cast(RealDecoder, member.stage.decoder)
+        if self.axes == 1:
+            held_out = loader.dataset[loader.held_out[0, :TRIAL_ITEMS]]
+            batch = _with_short_gaps(held_out.to(decoder.factors.device))
+            guess = member.stage.encode(batch).skips[-2]
+            wanted, shifts = (
+                (each - guess)[batch.hidden] for each in (batch.values, mean([member], batch))
+            )
+            if (wanted - shifts).norm() > wanted.norm():
+                decoder.shrink_shifts(float((wanted @ shifts / (shifts @ shifts)).clamp(min=0)))
+        super().calibrate(member, loader)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,3 +251,12 @@ def _channel_figures(
     if len(known) * CAP_SHARE < 3:  # too few to tell a limit from chance
         low, high = (least, most) if least == most else (0.0 if least >= 0 else None, None)
     return known.mean().item(), known.std(correction=0).item() or 1.0, low, high
+
+
+def _with_short_gaps(batch: Batch) -> Batch:
+    """Signals with a quarter of each channel hidden, and the next channel's gaps beside them."""
+    channels, moments = (
+        torch.arange(side, device=batch.values.device) for side in batch.values.shape[1:]
+    )
+    gap = min(TRIAL_GAP, 1 + len(moments) // 8)
+    return batch.hide((moments // gap + channels[:, None]) % 4 == 1)

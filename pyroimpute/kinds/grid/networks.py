@@ -7,13 +7,14 @@ halving until few cells are left, and dense layers then see the whole item.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, cast
 
 import torch
 from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pyroimpute.batch import Batch
 from pyroimpute.config import Depth, Width
 from pyroimpute.devices import quick_arithmetic
 from pyroimpute.kinds.grid.continuous import Moments, lattice_rounds
@@ -25,6 +26,7 @@ BOTTOM_CHANNELS = 16
 LEAST_CONTRAST = 0.05  # of the data's spread
 LEAST_SCALE = 0.003  # of the data's spread
 GUESS_SPREADS = math.exp(0.5)  # so that a signal's spreads start as the Gaussian's
+CLEAR_GAIN = 0.8  # the Gaussian's error over interpolation's, below which it is the first guess
 TOKEN_FEATURES = 48
 Encoded = tuple[Tensor, Tensor, Tensor, list[Tensor]]
 
@@ -194,6 +196,8 @@ class PartialRealEncoder(PartialGridEncoder):
     The second lets what is learnt from one picture or recording serve a darker or louder one.
     """
 
+    interpolates: Tensor
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -207,6 +211,18 @@ class PartialRealEncoder(PartialGridEncoder):
         self.centre = centre
         self.spread = spread
         self.gaussian = WindowGaussian(size.guess_length, shape[0]) if size.guess_length else None
+        if self.gaussian:
+            self.register_buffer("interpolates", torch.zeros((), dtype=torch.bool))
+
+    @torch.no_grad()
+    def choose_guess(self, batch: Batch) -> None:
+        """The networks learn spikes and steps sooner from a straight line, so that has the edge."""
+        errors = []
+        for choice in (False, True):
+            self.interpolates.fill_(choice)
+            guess = self.centre + self.spread * self(batch.values, batch.seen)[3][-2]
+            errors.append((guess - batch.values)[batch.hidden].abs().sum())
+        self.interpolates.copy_(errors[0] > CLEAR_GAIN * errors[1])
 
     def forward(self, values: Tensor, seen: Tensor) -> Encoded:
         marks = seen.to(values)
@@ -216,7 +232,7 @@ class PartialRealEncoder(PartialGridEncoder):
         level = values.sum(grid, keepdim=True) / count.clamp(min=1)
         squares = ((values - level) * marks).square().sum(grid, keepdim=True)
         contrast = ((squares + 1) / (count + 1) + LEAST_CONTRAST**2).sqrt()
-        if self.gaussian:
+        if self.gaussian and not self.interpolates:
             guess, unit, _ = (each.mT for each in self.gaussian(values.mT, seen.mT))
             unit = GUESS_SPREADS * unit
         else:
@@ -243,8 +259,20 @@ class RealDecoder(GridDecoder):
         self.register_buffer("factors", torch.ones(rounds))
         self.register_buffer("correlation", torch.zeros(rounds, shape[0], shape[0]))
         self.correlation.diagonal(0, 1, 2).fill_(1)
-        for parameter in self.levels[0].get_submodule(str(size.decoder_blocks[0] + 1)).parameters():
+        for parameter in self.last_layer.parameters():
             parameter.data.mul_(0.1)  # so that it starts near the first guess
+
+    @torch.no_grad()
+    def shrink_shifts(self, factor: float) -> None:
+        """Multiplies the corrections to the first guess."""
+        channels = len(self.correlation[0])
+        for parameter in self.last_layer.parameters():
+            parameter.unflatten(0, (-1, 2, channels))[:, 0] *= factor
+            parameter.copy_(parameter.half())  # as a model file holds it
+
+    @property
+    def last_layer(self) -> nn.Module:
+        return cast(nn.Sequential, self.levels[0])[-1]
 
     def forward(self, latent: Tensor, skips: Sequence[Tensor] = ()) -> Moments:  # type: ignore[override]
         shift, stretch = super().forward(latent, skips[:-2]).chunk(2, self.channel_axis)

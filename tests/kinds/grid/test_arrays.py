@@ -177,3 +177,15 @@ def test_a_wav_file_comes_back_as_one(run):
     assert (rate, filled.dtype) == (8000, np.int16)
     assert np.array_equal(filled[~gap], sound[~gap])
     assert np.abs(filled - sound).max() < 90
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_walk_or_a_drift_is_filled_about_as_by_a_straight_line(order):
+    truth = np.random.default_rng(0).normal(size=3000)
+    for _ in range(order):
+        truth = truth.cumsum()
+    time = np.arange(len(truth))
+    missing = time % 41 >= 33
+    guess = pyroimpute.fit(truth, missing, steps=10).best_guess(truth, missing)
+    line = np.interp(time, time[~missing], truth[~missing])
+    assert np.linalg.norm(guess - truth) < 1.05 * np.linalg.norm(line - truth)
