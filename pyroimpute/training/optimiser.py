@@ -6,6 +6,7 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
+from pyroimpute.devices import has_bfloat16
 from pyroimpute.layers import ParallelLinear
 from pyroimpute.training.ensembles import StackedLinear
 
@@ -14,6 +15,10 @@ SQUARE_DECAY = 0.99
 COVARIANCE_DECAY = 0.95
 COVARIANCE_EVERY = 2
 BASIS_EVERY = 20
+# A matrix with so long a side is rotated in bfloat16, and its basis is revised less often.
+LONG_SIDE = 200
+LONG_SIDE_SLOWING = 4
+FIRST_BASES = (2, 4, 8, 20, 40)
 LONGEST_ROTATED_SIDE = 600
 MAX_GRADIENT_NORM = 1.0
 
@@ -34,6 +39,11 @@ class _Moments(nn.Module):
         self.register_buffer("mean", torch.zeros_like(parameter).reshape(self.shape))
         self.register_buffer("square", torch.zeros_like(self.mean))
         lengths = self.mean.shape[1:]
+        is_long = any(LONG_SIDE <= length <= LONGEST_ROTATED_SIDE for length in lengths)
+        self.slowing = LONG_SIDE_SLOWING if is_long else 1
+        self.dtype = (
+            torch.bfloat16 if is_long and has_bfloat16(parameter.device) else parameter.dtype
+        )
         self.sides: list[tuple[int, Tensor, Tensor]] = []
         for side, length in enumerate(lengths):
             if min(lengths) > 1 and length <= LONGEST_ROTATED_SIDE:
@@ -43,21 +53,24 @@ class _Moments(nn.Module):
                 self.sides.append((side, basis, covariance))
 
     def rotated(self, gradient: Tensor) -> Tensor:
+        gradient = gradient.to(self.dtype)
         for side, basis, _ in self.sides:
-            gradient = _rotate(gradient, basis, side)
-        return gradient
+            gradient = _rotate(gradient, basis.to(self.dtype), side)
+        return gradient.to(self.mean)
 
     def unrotated(self, direction: Tensor) -> Tensor:
+        direction = direction.to(self.dtype)
         for side, basis, _ in self.sides:
-            direction = _rotate(direction, basis.mT, side)
+            direction = _rotate(direction, basis.to(self.dtype).mT, side)
         return direction
 
     def follow(self, gradient: Tensor, step: int) -> None:
+        slowing = self.slowing if step > FIRST_BASES[-1] else 1
         for side, basis, covariance in self.sides:
-            if step % COVARIANCE_EVERY == 0:
+            if step % (COVARIANCE_EVERY * slowing) == 0:
                 rows = gradient.mT if side else gradient
-                covariance.baddbmm_(rows, rows.mT, beta=COVARIANCE_DECAY)
-            if step % BASIS_EVERY == 0 or step in (2, 4, 8):
+                covariance.baddbmm_(rows, rows.mT, beta=COVARIANCE_DECAY**slowing)
+            if step % (BASIS_EVERY * slowing) == 0 or step in FIRST_BASES:
                 self._update_basis(side, basis, covariance)
 
     def _update_basis(self, side: int, basis: Tensor, covariance: Tensor) -> None:

@@ -43,11 +43,11 @@ def bands(count: int, positions: Tensor, generator: Generator) -> Tensor:
 
 def strokes(count: int, positions: Tensor, generator: Generator, brush: float = 1.0) -> Tensor:
     """A round brush dragged along a random polyline."""
-    corners = uniform(generator, count, STROKE_SEGMENTS + 1, 1, positions.shape[1])
-    offset = positions - corners[:, :-1]
+    corners = uniform(generator, count, STROKE_SEGMENTS + 1, positions.shape[1], 1)
+    offset = positions.T.contiguous() - corners[:, :-1]
     direction = corners.diff(dim=1)
-    along = (offset * direction).sum(-1, keepdim=True) / direction.square().sum(-1, keepdim=True)
-    distance = (offset - along.clamp(0, 1) * direction).square().sum(-1)
+    along = direction.mT @ offset / direction.square().sum(2, keepdim=True)
+    distance = offset.addcmul_(along.clamp_(0, 1), direction, value=-1).square_().sum(2)
     radius, length = uniform(generator, 2, count, 1, 1)
     drawn = torch.arange(STROKE_SEGMENTS, device=positions.device)[:, None] / STROKE_SEGMENTS
     return ((distance < (brush * (0.03 + 0.12 * radius)) ** 2) & (drawn <= length)).any(1)
@@ -59,6 +59,10 @@ def everything(count: int, positions: Tensor, generator: Generator) -> Tensor:
 
 def thin_strokes(count: int, positions: Tensor, generator: Generator) -> Tensor:
     return strokes(count, positions, generator, brush=0.6)
+
+
+def scratches(count: int, positions: Tensor, generator: Generator) -> Tensor:
+    return strokes(count, positions, generator, brush=0.25)
 
 
 def specks(count: int, positions: Tensor, generator: Generator) -> Tensor:
@@ -101,7 +105,13 @@ WHOLE_IMAGES: Mixture = (
 _ANY_WINDOW: Mixture = ((scattered, 0.06, 0.0), (halves, 0.04, 0.5), (everything, 0.005, 0.0))
 BY_AXES: dict[int, Mixture] = {
     1: (*_ANY_WINDOW, (gaps, 0.45, 0.0), (short_gaps, 0.3, 0.0), (bands, 0.1, 0.0)),
-    2: (*_ANY_WINDOW, (gaps, 0.5, 0.0), (thin_strokes, 0.37, 0.0), (bands, 0.03, 0.0)),
+    2: (
+        *_ANY_WINDOW,
+        (gaps, 0.45, 0.0),
+        (thin_strokes, 0.3, 0.0),
+        (scratches, 0.12, 0.0),
+        (bands, 0.03, 0.0),
+    ),
     3: (*_ANY_WINDOW, (frames, 0.55, 0.0), (gaps, 0.2, 0.0), (tubes, 0.1, 0.0)),
 }
 TOKENS: Mixture = (*_ANY_WINDOW, (specks, 0.55, 0.0), (short_gaps, 0.3, 0.0))

@@ -72,14 +72,21 @@ def real_hyperparameters(size: str, shape: Sequence[int]) -> Hyperparameters:
     networks = GridSize(
         channels=channels, hidden=128, encoder_blocks=(1, 1, 1), decoder_blocks=(1, 1, 0)
     )
+    if axes == 1:
+        networks = replace(networks, bottom_cells=8, widening=1)
+    if axes == 2 and size == "large":  # edges are continued at the coarse levels, which cost least
+        narrow = max(32, 4 * shape[0])
+        networks = replace(
+            networks, channels=narrow, encoder_blocks=(1, 2, 1), decoder_blocks=(1, 2, 0)
+        )
     return _in_rounds(
         size,
         shape,
-        networks=replace(networks, bottom_cells=8, widening=1) if axes == 1 else networks,
+        networks=networks,
         kl_weight=max(8.0, math.prod(shape) / 200),
         rounds=lattice_rounds(axes),
         steps=4000 if axes == 2 else 2500,
-        batch_cells=BATCH_CELLS // 4 if axes == 1 else BATCH_CELLS,
+        batch_cells=BATCH_CELLS // 4 if axes == 1 else BATCH_CELLS * (1 + (size == "large")),
     )
 
 

@@ -239,7 +239,9 @@ class PartialRealEncoder(PartialGridEncoder):
             guess = interpolated(values, seen, level)
             guess = smoothed(guess - level, seen) + level if len(grid) == 2 else guess
             unit = contrast
-        inputs = [(guess - level) / contrast, guess.asinh() / 2, 1 - marks]
+        # This is asinh, whose own kernel is ten times as slow.
+        squashed = (guess.abs() + (guess.square() + 1).sqrt()).log() * guess.sign()
+        inputs = [(guess - level) / contrast, squashed / 2, 1 - marks]
         loc, scale, context, skips = self.encode(torch.cat(inputs, 1))
         return loc, scale, context, [*skips, guess, unit]
 
