@@ -25,6 +25,8 @@ OWN_OPTIONS = {
         "with_original",
         "indicators",
         "interval",
+        "only",
+        "fill_all",
         *options.READING_OPTIONS,
         *FITTING_OPTIONS,
     ),
@@ -79,6 +81,8 @@ OWN_OPTIONS = {
     metavar="LEVEL",
     help="Add an interval, such as 0.9, for each filled number, and each label's probability.",
 )
+@click.option("--only", multiple=True, metavar="A,B", help="Fill only these columns.")
+@click.option("--fill-all", is_flag=True, help="Also fill cells that do not apply.")
 @options.columns
 @options.kind
 @options.channels_last

@@ -35,7 +35,7 @@ def impute_table(table: Path, out: Path | None, **given: Any) -> None:
     from pyroimpute.io.table_filling import TableFiller, TableRequest
     from pyroimpute.randomness import some_seed
 
-    asked = ("draws", "best_guess", "with_original", "indicators", "interval")
+    asked = ("draws", "best_guess", "with_original", "indicators", "interval", "only", "fill_all")
     request = TableRequest(seed=some_seed(given["seed"]), **{name: given[name] for name in asked})
     if out.suffix.lower() in PARQUET_SUFFIXES:
         from pyroimpute.io.tables.parquet import arrow

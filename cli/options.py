@@ -43,7 +43,17 @@ channels_last = click.option(
 invert_mask = click.option("--invert-mask", is_flag=True, help="Black is missing, not white.")
 device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 READING_OPTIONS = ("missing", "day_first")
-COLUMN_OPTIONS = ("categorical", "numeric", "ignore", "bounds", "time", "group", "independent")
+COLUMN_OPTIONS = (
+    "categorical",
+    "numeric",
+    "ignore",
+    "bounds",
+    "time",
+    "group",
+    "independent",
+    "rule",
+    "no_found_rules",
+)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -81,6 +91,13 @@ columns = together(
     click.option("--time", metavar="COLUMN", help="Rows are moments in time.  [default: found]"),
     click.option("--group", metavar="A,B", help="Rows belong together.  [default: found]"),
     click.option("--independent", is_flag=True, help="Rows are neither in time nor in groups."),
+    click.option(
+        "--rule",
+        multiple=True,
+        metavar="TEXT",
+        help='One that filled rows keep, such as "end >= start".',
+    ),
+    click.option("--no-found-rules", is_flag=True, help="Keep only the rules given."),
     reading,
 )
 
@@ -107,6 +124,8 @@ def table_options(given: dict[str, Any]) -> TableOptions:
         numeric=tuple(given.get("numeric", ())),
         ignore=tuple(given.get("ignore", ())),
         bounds=bounds,
+        rules=tuple(given.get("rule", ())),
+        found_rules=not given.get("no_found_rules"),
         day_first=given["day_first"],
         missing_tokens=tuple(given["missing"]),
     )

@@ -73,6 +73,8 @@ def fit(
     day_first: bool | None = None,
     time: Any = None,
     group: Any = None,
+    rules: Iterable[str] | bool | None = None,
+    found_rules: bool = True,
 ) -> Imputer:
     """Train both stages on a table or an array, or on anything that the commands' `--data` takes.
 
@@ -89,6 +91,8 @@ def fit(
         day_first=day_first,
         time=time,
         group=group,
+        rules=rules,
+        found_rules=found_rules,
     )
     options = FitOptions(
         steps=steps,

@@ -73,6 +73,20 @@ class TableOptions:
     # The columns that link the rows. None finds them, and False is none.
     time: Any = None
     group: Any = None
+    rules: Any = None  # text, or a list of it. False is none at all
+    found_rules: bool = True
+
+    def rules_wanted(self) -> tuple[list[str], bool]:
+        """Those given, and whether to seek others."""
+        listed = [] if self.rules is None or isinstance(self.rules, bool) else self.rules
+        texts = (
+            list(listed)
+            if isinstance(listed, Iterable) and not isinstance(listed, str)
+            else [listed]
+        )
+        if not all(isinstance(each, str) for each in texts):
+            raise InputError(f'rules must be text, such as ["end >= start"], not {self.rules!r}.')
+        return texts, self.found_rules and self.rules is not False
 
     def declared(self, names: Sequence[str]) -> dict[str, str]:
         """By column, which of the first three it is listed under."""

@@ -29,10 +29,12 @@ class Imputer:
     """A trained model. Get one from `fit` or `load`.
 
     A value of `x` is missing where it is NaN, or where `missing` is True. What goes in comes out:
-    an array, a tensor or a DataFrame, with the observed values exact.
+    an array, a tensor or a DataFrame, with the observed values exact. For a table, `where` limits
+    the holes that are filled, by a mask or by the names of columns.
     """
 
     donors = True  # set it to False to fill and score each of a table's rows by itself
+    fill_all = False  # set it to True to fill a table's cells even where they do not apply
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -61,6 +63,7 @@ class Imputer:
         draws: int | None = None,
         seed: int | None = None,
         candidates: int | None = None,
+        where: Any = None,
     ) -> Any:
         """One random completion like `x`. With `draws`, (draws, *x.shape) or a list of DataFrames.
 
@@ -68,7 +71,7 @@ class Imputer:
         draw from `candidates` latents: by default the model's number, and 1 is the flow alone.
         """
         count = 1 if draws is None else whole_number("draws", draws)
-        data = self.read(x, missing, filling=True)
+        data = self.read(x, missing, where, filling=True)
         drawn = self.sampler(data, candidates).seeded_draws(data.values, data.missing, count, seed)
         completions = data.restore_each(drawn)
         return completions[0] if draws is None else completions
@@ -82,10 +85,11 @@ class Imputer:
         draws: int,
         seed: int | None = None,
         candidates: int | None = None,
+        where: Any = None,
     ) -> Iterator[Any]:
         """The draws of `impute`, one at a time. Those of a table are not all held at once."""
         count = whole_number("draws", draws)
-        data = self.read(x, missing, filling=True)
+        data = self.read(x, missing, where, filling=True)
         yield from map(
             data.restore,
             self.sampler(data, candidates).seeded_draws(data.values, data.missing, count, seed),
@@ -101,22 +105,25 @@ class Imputer:
         part: int,
         draw: int = 0,
         candidates: int | None = None,
+        where: Any = None,
     ) -> Any:
         """One completion of one part of a larger data set, such as a partition or a chunk.
 
         The parts get independent random numbers, and all the parts of a draw get one member.
         """
         seed = some_seed(seed)
-        data = self.read(x, missing, filling=True)
+        data = self.read(x, missing, where, filling=True)
         member = member_of_draw(self.model.members(candidates), seed, draw)
         sampler = self.schema.sampler([member], data, self.donors)
         (drawn,) = sampler.seeded_draws(data.values, data.missing, 1, part_seed(seed, draw, part))
         return data.restore(drawn)
 
     @torch.no_grad()
-    def best_guess(self, x: Any, missing: Any = None, *, candidates: int | None = None) -> Any:
+    def best_guess(
+        self, x: Any, missing: Any = None, *, candidates: int | None = None, where: Any = None
+    ) -> Any:
         """Means and most likely labels, like `x`: least error, but less varied than real data."""
-        data = self.read(x, missing, filling=True)
+        data = self.read(x, missing, where, filling=True)
         return data.restore(self.sampler(data, candidates).mean(data.values, data.missing))
 
     @torch.no_grad()
@@ -129,6 +136,7 @@ class Imputer:
         draws: int = 199,
         seed: int = 0,
         candidates: int | None = None,
+        where: Any = None,
     ) -> Any:
         """For each level a result like `x`, laid out as `impute` lays out draws.
 
@@ -140,7 +148,7 @@ class Imputer:
         # An extreme level needs enough draws for one of them to lie there.
         rarest = min(min(each, 1 - each) for each in listed)
         count = max(whole_number("draws", draws), min(MAX_QUANTILE_DRAWS, round(1 / rarest) - 1))
-        data = self.read(x, missing, filling=True)
+        data = self.read(x, missing, where, filling=True)
         generator = private_generator(some_seed(seed), device=self.device)
         sampler = self.sampler(data, candidates)
         results = data.restore_each(
@@ -218,6 +226,11 @@ class Imputer:
         return self.schema.summary()
 
     @property
+    def rules(self) -> list[str]:
+        """Those that a table's filled rows keep, both given and found."""
+        return self.schema.rule_texts
+
+    @property
     def event_columns(self) -> list[str]:
         """The columns of `predictive`'s rows: all of a table's but those passed through."""
         return self.schema.event_columns
@@ -236,11 +249,12 @@ class Imputer:
         sampler = self.schema.sampler(self.model.members(), data, donors=False)
         return sampler.encode(data.values, data.missing).batch
 
-    def read(self, x: Any, missing: Any = None, filling: bool = False) -> Data:
+    def read(self, x: Any, missing: Any = None, where: Any = None, filling: bool = False) -> Data:
         """`x` as the schema reads it, with a warning for whatever it could not use."""
         if isinstance(x, Data):  # from a file, whose reader gives its own notices
             return x
         data = self.schema.read(x, missing)
+        data.choose(where, self.fill_all)
         for notice in data.notices(filling):
             warnings.warn(notice, stacklevel=4)
         return data

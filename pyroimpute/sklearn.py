@@ -98,6 +98,7 @@ class FlowImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             ) from None
         # A row's result must not depend on which others are given.
         self.imputer_.donors = False
+        self.imputer_.fill_all = True
         return self
 
     def transform(self, X: Any) -> Any:

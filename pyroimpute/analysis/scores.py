@@ -52,6 +52,7 @@ def evaluate(
         raise InputError("The energy score needs at least two draws.")
     particles = whole_number("particles", particles)
     data = imputer.read(truth)
+    data.choose(None, fill_all=True)  # a cell whose truth is known does apply
     events, holes = data.scored(True if missing is None else missing)
     sampler = imputer.sampler(data, candidates)
     sampler.check_size(events)

@@ -87,6 +87,7 @@ def table_checks(imputer: Imputer, table: Any, draws: int = 5, seed: int = 0) ->
     hidden = chosen[:, places] & ~data.missing
     mask = np.zeros(rows.frame.shape, bool)
     mask[shown[:, None], data.places] = hidden.numpy()
+    data.choose(None, fill_all=True)
     sampler = Imputer(_refitted(imputer, rows, mask, seed)).sampler(data)
     truth = observed[hidden]
     holes = hidden | data.missing

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from pyroimpute.config import columns_named
 from pyroimpute.errors import InputError, OrderError, some_of
 from pyroimpute.imputer import Imputer
 from pyroimpute.io import PARQUET_SUFFIXES
 from pyroimpute.io.filling import Advance, Part, Request, fill_parts
 from pyroimpute.io.tables import table_writer
 from pyroimpute.io.tables.base import Chunk, TableFile
-from pyroimpute.kinds.table.data import FileRows, TableData, table_notices
+from pyroimpute.kinds.table.data import FileRows, TableData, Tally, table_notices
 from pyroimpute.kinds.table.sampler import TableSampler
 from pyroimpute.kinds.table.schema import TableSchema
 from pyroimpute.randomness import part_seed
@@ -46,8 +47,11 @@ class TableRequest(Request):
     with_original: bool = False
     indicators: bool = False
     interval: float | None = None  # the probability that each filled number's interval holds
+    only: Sequence[str] = ()  # the columns to fill, as the user listed them; none is all
+    fill_all: bool = False
 
     def check(self, names: list[str]) -> None:
+        columns_named("--only", self.only, names)
         added = [*LONG_COLUMNS] if self.draws else []
         added += map(INDICATOR.format, names) if self.indicators else ()
         if self.interval:
@@ -67,7 +71,7 @@ class TableFiller:
         self._last: pd.DataFrame | None = None  # the rows last filled
         self.filled_cells = self.empty_rows = 0
         self._strangers: dict[str, dict[object, None]] = {}
-        self._holes_left: Counter[str] = Counter()
+        self._tallies: Counter[Tally] = Counter()
         self._kept: list[_Rows] | None = None
         if self._is_filled_whole():
             self._kept = list(self._read(math.inf))
@@ -97,7 +101,7 @@ class TableFiller:
             "data. To have an empty row there drawn, write NA in one of its cells."
         )
         others = [empty] * bool(self.empty_rows) + [footer] * bool(self.table.footer)
-        return table_notices(strangers, self._holes_left) + others
+        return table_notices(strangers, self._tallies) + others
 
     def write(self, out: Path, advance: Advance) -> None:
         request = self.request
@@ -107,6 +111,13 @@ class TableFiller:
             number = draw + 1  # in the long format, where the original is 0
             added = self._intervals(rows.around, filled, part_seed(request.seed, index), typed)
             self._last = frame = filled.iloc[rows.inside]
+            marks = {
+                place: cells.holes
+                & rows.own.wanted[:, place]
+                & frame.iloc[:, place].notna().to_numpy()
+                & bool(number)
+                for place, cells in sorted(zip(rows.own.places, rows.own.columns, strict=True))
+            }
             if self.table.text:
                 frame = (
                     self._typed(frame)
@@ -114,9 +125,10 @@ class TableFiller:
                     else self._spelt(frame, rows.chunk, rows.own, number)
                 )
             write_rows(
-                self._laid_out(frame, [each.iloc[rows.inside] for each in added], rows.own, number)
+                self._laid_out(frame, [each.iloc[rows.inside] for each in added], marks, number)
             )
             if number == 1:
+                self.filled_cells += int(np.sum(list(marks.values())))
                 self._tally(rows.own)
             advance(len(frame))
 
@@ -144,18 +156,22 @@ class TableFiller:
         earlier = None
         for chunk, following in pairwise(chain(chunks, [None])):
             assert chunk
-            own = around = self.schema.read(FileRows(chunk.frame, self.table.text))
+            own = around = self._data(chunk.frame)
             before: list[pd.DataFrame] = [] if earlier is None else [earlier.iloc[-context:]]
             after = [following.frame.iloc[:context]] if context and following else []
             if before or after:
-                around = self.schema.read(
-                    FileRows(pd.concat([*before, chunk.frame, *after]), self.table.text)
-                )
+                around = self._data(pd.concat([*before, chunk.frame, *after]))
                 check(around)
             start = sum(map(len, before))
             yield _Rows(chunk, own, around, slice(start, start + len(chunk.frame)))
             if context:
                 earlier = chunk.frame if self._last is None else self._last
+
+    def _data(self, frame: pd.DataFrame) -> TableData:
+        data = self.schema.read(FileRows(frame, self.table.text))
+        only = columns_named("--only", self.request.only, self.table.names)
+        data.choose(only or None, self.request.fill_all)
+        return data
 
     def _spelt(
         self, frame: pd.DataFrame, chunk: Chunk, rows: TableData, number: int
@@ -164,10 +180,15 @@ class TableFiller:
         frame = frame.copy(deep=False)
         for place in set(range(frame.shape[1])) - set(rows.places):
             frame.isetitem(place, chunk.as_written.iloc[:, place])
-        for place, cells in zip(rows.places, rows.columns, strict=True) if number == 0 else ():
+        for place, cells in zip(rows.places, rows.columns, strict=True):
+            own = frame.iloc[:, place]
             # R reads an empty cell as missing only among numbers.
             token = "" if cells.column.is_numeric or "NA" in cells.column.codes else "NA"
-            frame.isetitem(place, cells.series.where(~cells.holes, token))
+            if own[cells.holes].isna().any():
+                frame.isetitem(
+                    place,
+                    own.where(own.notna(), chunk.as_written.iloc[:, place] if number else token),
+                )
         return frame
 
     def _typed(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -175,7 +196,11 @@ class TableFiller:
         rows = TableData(self.schema, frame, None, self.table.text)
         frame = frame.copy(deep=False)
         for place, cells in zip(rows.places, rows.columns, strict=True):
-            if cells.column.is_numeric and not (np.abs(cells.numbers) > 2**53).any():
+            if (
+                cells.column.is_numeric
+                and cells.limits is None
+                and not (np.abs(cells.numbers) > 2**53).any()
+            ):
                 frame.isetitem(place, cells.numbers)
         return frame
 
@@ -212,34 +237,30 @@ class TableFiller:
         return {
             rows.frame.columns[place]
             for chunk in self.table.chunks()
-            for rows in [TableData(self.schema, chunk.frame, None, self.table.text)]
+            for rows in [self._data(chunk.frame)]
             for place, cells in zip(rows.places, rows.columns, strict=True)
-            if cells.holes.any()
+            if (cells.holes & rows.wanted[:, place]).any()
         }
 
     def _laid_out(
-        self, frame: pd.DataFrame, added: list[pd.Series], rows: TableData, number: int
+        self, frame: pd.DataFrame, added: list[pd.Series], marks: dict[int, np.ndarray], number: int
     ) -> pd.DataFrame:
         parts = [frame, *added]
         if self.request.draws:
             labels = dict(zip(LONG_COLUMNS, (number, frame.index), strict=True))
             parts.insert(0, pd.DataFrame(labels, frame.index))
         if self.request.indicators:
-            marks = {
-                INDICATOR.format(frame.columns[place]): (cells.holes & bool(number)).astype(np.int8)
-                for place, cells in sorted(zip(rows.places, rows.columns, strict=True))
-            }
+            names = pd.Index(
+                [INDICATOR.format(frame.columns[place]) for place in marks], dtype=object
+            )
             parts.append(
-                pd.DataFrame(
-                    np.transpose(list(marks.values())), frame.index, pd.Index(marks, dtype=object)
-                )
+                pd.DataFrame(np.array(list(marks.values()), np.int8).T, frame.index, names)
             )
         return pd.concat(parts, axis=1) if len(parts) > 1 else frame
 
     def _tally(self, rows: TableData) -> None:
-        self.filled_cells += sum(int(cells.holes.sum()) for cells in rows.columns)
         self.empty_rows += int(np.all([cells.holes for cells in rows.columns], 0).sum())
-        self._holes_left.update(rows.holes_left())
+        self._tallies.update(rows.tallies())
         for name, labels in rows.strangers().items():
             if len(known := self._strangers.setdefault(name, {})) < MOST_STRANGERS:
                 known.update(dict.fromkeys(labels))

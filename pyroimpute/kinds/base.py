@@ -112,6 +112,10 @@ class Schema(ABC):
     def summary(self) -> Any:
         raise self._has_no_columns()
 
+    @property
+    def rule_texts(self) -> list[str]:
+        return []
+
     def summary_lines(self) -> list[str]:
         return []
 

@@ -33,6 +33,11 @@ class Data(ABC):
     def restore_each(self, completions: Iterable[Tensor]) -> Any:
         """Several, laid out as `impute` lays out draws."""
 
+    def choose(self, where: Any, fill_all: bool) -> None:
+        """Which holes to fill: those that a mask marks, and also any that do not apply."""
+        if where is not None:
+            raise InputError("where= is for tables. Mark an array's holes with missing=.")
+
     def notices(self, filling: bool) -> list[str]:
         """What the user should know of how it was read."""
         return []

@@ -152,9 +152,12 @@ class Sampler:
         """(levels, n, *event), in double precision. A label gets its best guess at every level."""
         result = values.double().repeat(len(levels), *[1] * values.dim())
         # The k-th of m draws is, on average, at the level k / (m + 1).
-        places = (torch.tensor(levels) * (count + 1)).round().long().clamp(1, count) - 1
         for some, drawn in self.hole_draws(values, holes, count, generator):
-            result[:, some][:, holes[some]] = drawn.sort(0).values[places]
+            counts = (~drawn.isnan()).sum(0).clamp(min=1)  # a cell that does not apply has none
+            places = (drawn.new_tensor(levels)[:, None] * (counts + 1)).round().long().clamp(min=1)
+            result[:, some][:, holes[some]] = drawn.sort(0).values.gather(
+                0, places.minimum(counts) - 1
+            )
         if (labels := holes & (self.spreads(values) == 0)).any():
             result = result.where(~labels, self.mean(values, holes).double())
         return result

@@ -6,7 +6,8 @@ Cells are addressed as `rows`, (members, columns, k): k rows for each of some li
 
 import math
 from collections.abc import Sequence
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,12 +16,29 @@ from torch.nn import functional as F
 
 from pyroimpute.batch import Batch
 from pyroimpute.kinds.table.data import ColumnSet
+from pyroimpute.kinds.table.donors import Donors
 from pyroimpute.kinds.table.features import Columns, RowFeatures, drawing_steps
 from pyroimpute.kinds.table.gaussian import Conditional, slots_of
 from pyroimpute.kinds.table.hyperparameters import TableSize
+from pyroimpute.kinds.table.rules.rulebook import Regions
+from pyroimpute.kinds.table.rules.walk import Walk
 from pyroimpute.layers import ParallelLinear, register_constants, zeroed
 
 SOFTNESS = 4.0
+
+
+@dataclass(frozen=True)
+class RowContext:
+    """What is known of some rows, besides their cells."""
+
+    donors: Donors | None = None
+    regions: Regions | None = None
+
+    def __getitem__(self, items: slice | Tensor) -> "RowContext":
+        rows: Any = items if isinstance(items, slice) else items.cpu().numpy()
+        return RowContext(
+            self.donors and self.donors[items], None if self.regions is None else self.regions[rows]
+        )
 
 
 class RowStructure(nn.Module):
@@ -33,7 +51,9 @@ class RowStructure(nn.Module):
         features = RowFeatures(schema.scales, list(map(len, schema.label_counts)))
         shares = [column.missing_share for column in schema.modelled]
         blocks = blocks or [0] * features.columns
-        steps = drawing_steps([0] * features.numbers + features.levels, shares, blocks)
+        steps = drawing_steps(
+            [0] * features.numbers + features.levels, shares, blocks, schema.rulebook.sequences
+        )
         self.features = features
         self.slots = slots_of(features.owners.numpy(), blocks, steps)
         self.order = [np.flatnonzero(steps == step) for step in range(steps.max() + 1)]
@@ -105,6 +125,14 @@ class Chain:
         self.states = 2 * (conditional.places >= 0).float() - self.hidden.float()
         self.surprises = torch.zeros_like(self.means)  # each drawn feature less its mean
         self.drawn: Tensor | None = None  # the hidden cells' values, unless those are the batch's
+        self.donors: Donors | None = batch.context and batch.context.donors
+        self.walk: Walk | None = None
+
+    def start(self, drawn: Tensor | None) -> None:
+        """On cells to be drawn into that table, or else on the batch's own."""
+        self.drawn = drawn
+        if self.batch.context and self.batch.context.regions:
+            self.walk = Walk(self.batch.context.regions, 1 if drawn is None else self.repeats)
 
     def follow(self) -> None:
         """Take every hidden cell as drawn at its true value. Each still sees only earlier ones."""
@@ -119,7 +147,7 @@ class Chain:
 
     def known(self, columns: Tensor, rows: Tensor) -> Tensor:
         """(columns, k, all columns): the values seen or drawn before each cell, and NaN."""
-        batch = self.batch[rows % len(self.batch)]
+        batch = replace(self.batch, context=None)[rows % len(self.batch)]
         steps = self.structure.steps
         values = batch.values
         if self.drawn is not None:

@@ -85,6 +85,7 @@ class Column:
     counts: Annotated[tuple[int, ...], Meta(max_length=MAX_LEVELS)] = ()
     constant: float = 0.0
     source: str | None = None  # the column that this is a copy of
+    bounds: tuple[float | None, float | None] = (None, None)  # as the user gave them
 
     @classmethod
     def recognise(cls, raw: RawColumn) -> "Column | None":
@@ -94,6 +95,10 @@ class Column:
         return cls(**raw.known, type="empty") if raw.form == "nothing" else None
 
     def read(self, series: pd.Series, holes: np.ndarray, text: TextStyle | None) -> "ColumnData":
+        raise NotImplementedError
+
+    def fitted(self, values: np.ndarray, single: bool = False) -> "Column":
+        """With the scale of these values, which `single` says were held as float32."""
         raise NotImplementedError
 
     def as_key(self, role: str) -> "Column":
@@ -124,10 +129,16 @@ class ColumnData:
     numbers: np.ndarray
     as_cells: Callable[[np.ndarray], Any]  # from numbers, to cells as this series holds them
     strangers: Sequence[Any] = ()  # the labels never seen
+    limits: np.ndarray | None = None  # (2, n): of censored cells, which count as holes, and NaN
 
-    def filled(self, numbers: np.ndarray) -> Any:
-        """The column's cells, with `numbers` in the holes."""
-        return _with_fills(self.series, self.holes, self.as_cells(numbers))
+    def filled(self, numbers: np.ndarray, wanted: np.ndarray) -> Any:
+        """The column's cells, with `numbers` in the `wanted` holes. A NaN leaves one empty."""
+        holes = self.holes & wanted
+        empty = holes & np.isnan(numbers)
+        series = self.series.mask(empty) if self.series[empty].notna().any() else self.series
+        if not (holes := holes & ~empty).any():
+            return series.array
+        return _with_fills(series, holes, self.as_cells(numbers[holes]))
 
 
 def form_of(observed: pd.Series) -> str:

@@ -12,6 +12,7 @@ from pandas.api import types
 
 from pyroimpute.config import Bounds
 from pyroimpute.errors import InputError
+from pyroimpute.kinds.table.censoring import Censored
 from pyroimpute.kinds.table.column import (
     MAX_LEVELS,
     Column,
@@ -39,6 +40,8 @@ from pyroimpute.kinds.table.spelling import (
 ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|uuid|guid)(?:$|[\W_])|[a-z](?:Id|ID)$|^(?:Unnamed: 0)?$")
 TEXT_NAME = re.compile(r"name|comment|note|text|descr|title|address|mail|phone|url", re.IGNORECASE)
 FEW_LEVELS = 20
+FEW_ANSWERS = 10
+LEAST_WITHIN_BOUNDS = 0.1  # of the values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,25 +58,34 @@ class NumberColumn(Column):
         if raw.form == cls.form:
             values = cls.numbers_of(raw.observed)
             _refuse(raw.name, np.isinf(values), raw.observed, "")
-        elif raw.form == "text" and (parsed := cls._parsed(raw)):
+        elif (raw.form == "text" or _is_mixed(raw.observed)) and (parsed := cls._parsed(raw)):
             spelling, values = parsed
         else:
             return None
         if cls is NumberColumn and not (raw.declared or raw.bounds) and _is_id(raw.name, values):
             return LabelColumn.recognise(raw, numbered=True)
-        return cls(**raw.known, type=cls.form, spelling=spelling)._fitted(values, raw)
+        column = cls(**raw.known, type=cls.form, spelling=spelling)
+        column = replace(column, bounds=column._checked_bounds(raw.bounds or (None, None)))
+        dtype = getattr(raw.series.dtype, "numpy_dtype", raw.series.dtype)
+        return column.fitted(values, single=dtype in (np.float32, np.float16))
 
     @classmethod
     def _parsed(cls, raw: RawColumn) -> tuple[Any, np.ndarray] | None:
-        cells = raw.observed.to_numpy(object)
+        """Its spelling, and the values that are not censored."""
+        cells = (raw.observed if raw.form == "text" else raw.observed.map(str)).to_numpy(object)
         numeric = raw.declared == "numeric"
+        censored = Censored.of(cells) if cls is NumberColumn else None
+        cells = censored.cells if censored else cells
         if not numeric and _are_codes(sample_of(cells)):
             return None
         if not (spelling := cls.spelling_of(cells, raw.name, raw.text)):
             return None
         values = spelling.read(cells)
         if not (wrong := ~np.isfinite(values)).any():
-            return spelling, values
+            exact = values[censored.sides == 0] if censored else values
+            if censored and not _shows_a_scale(exact, numeric):
+                return None
+            return spelling, exact
         # A few words among many numbers are slips. Among 0, 1, 2 and 3+ they are a level.
         words = set(cells[wrong])
         rare = wrong.sum() <= max(1, len(cells) / 200) and not re.search(r"\d", "".join(words))
@@ -82,20 +94,24 @@ class NumberColumn(Column):
             _refuse(raw.name, wrong, raw.observed, f"a {cls.form}")
         return None
 
-    def _fitted(self, values: np.ndarray, raw: RawColumn) -> Column:
-        low, high = self._checked_bounds(raw.bounds or (None, None))
+    def fitted(self, values: np.ndarray, single: bool = False) -> Column:
+        low, high = self.bounds
+        every = values
         values = values if low is None else values[values >= low]
         values = values if high is None else values[values <= high]
         if not len(values):
             raise InputError(f"No value of column {self.name!r} lies within its bounds.")
+        if len(values) < LEAST_WITHIN_BOUNDS * len(every) or np.ptp(values) == 0 < np.ptp(every):
+            raise InputError(
+                f"Widen the bounds of column {self.name!r}. Too few values lie within them: "
+                f"{len(values):,} of {len(every):,}, and {len(set(values)):,} different."
+            )
         column = self
         if self.is_numeric and not (values % 1).any():
             column = replace(self, type="flag" if set(np.unique(values)) == {0, 1} else "integer")
         if np.ptp(values) <= 1e-13 * np.abs(values).max():
             return replace(column, role="constant", constant=float(values[0]))
-        dtype = getattr(raw.series.dtype, "numpy_dtype", raw.series.dtype)
-        scale = fit_scale(values, low, high, single=dtype in (np.float32, np.float16))
-        return replace(column, role="modelled", scale=scale)
+        return replace(column, role="modelled", scale=fit_scale(values, low, high, single))
 
     def _checked_bounds(self, bounds: Any) -> Bounds:
         try:
@@ -108,7 +124,7 @@ class NumberColumn(Column):
         return low, high
 
     def read(self, series: pd.Series, holes: np.ndarray, text: TextStyle | None) -> ColumnData:
-        spelling = example = None
+        spelling = example = limits = None
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
             numbers = np.where(holes, np.nan, series.to_numpy(float))
             _refuse(self.name, np.isinf(numbers), series, "")
@@ -120,7 +136,16 @@ class NumberColumn(Column):
                 observed = observed.astype(object)
             example = next(iter(observed[:1]), None)
             numbers = np.full(len(series), np.nan)
+            if censored := self._censored(observed):
+                observed = pd.Series(censored.cells, observed.index)
             spelling, numbers[~holes] = self._read_cells(observed, text)
+            if censored:
+                limits = np.full((2, len(series)), np.nan)
+                limits[:, ~holes] = censored.limits(numbers[~holes], self.scale.step)  # type: ignore[union-attr]
+                holes = holes | ~np.isnan(limits[0])
+                numbers[holes] = np.nan
+            if _is_mixed(series):  # numbers, with text only where it must be
+                spelling = example = None
 
         def as_cells(values: np.ndarray) -> Any:
             if not (spelling or text or isinstance(series.dtype, pd.StringDtype)):
@@ -129,8 +154,20 @@ class NumberColumn(Column):
             return np.array(own.write(values, self.decimals), object)
 
         return ColumnData(
-            column=self, series=series, holes=holes, numbers=numbers, as_cells=as_cells
+            column=self,
+            series=series,
+            holes=holes,
+            numbers=numbers,
+            as_cells=as_cells,
+            limits=limits,
         )
+
+    def _censored(self, observed: pd.Series) -> Censored | None:
+        if self.role != "modelled" or not self.is_numeric:
+            return None
+        if form_of(observed) == "text":
+            return Censored.of(observed.to_numpy(object))
+        return Censored.of(observed.map(str).to_numpy(object)) if _is_mixed(observed) else None
 
     def _read_cells(
         self, observed: pd.Series, text: TextStyle | None
@@ -333,6 +370,18 @@ COLUMN_TYPES: list[type[Column]] = [Column, NumberColumn, DateColumn, DurationCo
 def _refuse(name: str, wrong: np.ndarray, cells: pd.Series, wanted: str) -> None:
     if wrong.any():
         refuse_cell(name, cells, int(wrong.argmax()), wanted)
+
+
+def _is_mixed(cells: pd.Series) -> bool:
+    """Numbers among text, as a spreadsheet holds them."""
+    return cells.dtype == object and types.infer_dtype(cells) in ("mixed", "mixed-integer")
+
+
+def _shows_a_scale(exact: np.ndarray, numeric: bool) -> bool:
+    """Beside 0, 1 and 2, a cell such as >2 is one more answer, and not a censored number."""
+    distinct = len(np.unique(exact))
+    is_answer = distinct <= FEW_ANSWERS and not (exact % 1).any() and len(exact) > 3 * distinct
+    return distinct >= 3 and (numeric or not is_answer)
 
 
 def _is_id(name: str, values: np.ndarray) -> bool:

@@ -15,14 +15,20 @@ from torch import Tensor
 from pyroimpute.config import TableOptions, column_name
 from pyroimpute.errors import InputError, NothingToLearnError, some_of
 from pyroimpute.kinds.data import Data
-from pyroimpute.kinds.table.column import FILLED_ROLES, Column, RawColumn, TextStyle
+from pyroimpute.kinds.table.censoring import with_censored_drawn
+from pyroimpute.kinds.table.column import FILLED_ROLES, Column, ColumnData, RawColumn, TextStyle
 from pyroimpute.kinds.table.column_types import COLUMN_TYPES
 from pyroimpute.kinds.table.features import label_width
+from pyroimpute.kinds.table.rules.rule import Gap, Names, Rule, RunningTotal, Skip
+from pyroimpute.kinds.table.rules.rulebook import Known, Rulebook
+from pyroimpute.kinds.table.rules.variables import variables_of
 from pyroimpute.kinds.table.scale import NumberScale
 
 MAX_COLUMNS = 5000
 MAX_TOTAL_LEVELS = 5000
 MIN_ROWS = 3
+
+Tally = tuple[str, str, str]  # a notice: the words before a count, the noun after it, and the rest
 
 
 def names_of(frame: pd.DataFrame) -> list[str]:
@@ -43,6 +49,8 @@ def check_width(names: Sequence[str], declared: dict[str, str]) -> None:
 @dataclass(frozen=True, kw_only=True)
 class ColumnSet:
     columns: tuple[Column, ...]
+    rules: tuple[Rule, ...] = ()
+    gaps: tuple[Column, ...] = ()  # one for each `Gap` among the rules
 
     @classmethod
     def describe(cls, frame: pd.DataFrame, options: TableOptions, text: TextStyle | None) -> Self:
@@ -57,7 +65,7 @@ class ColumnSet:
             )
         style = text or TextStyle(day_first=options.day_first)
         columns = {}
-        numbers = {}
+        cells = {}
         for name, (_, series) in zip(names, frame.items(), strict=True):
             raw = RawColumn(
                 name=name,
@@ -68,11 +76,8 @@ class ColumnSet:
             )
             columns[name] = next(filter(None, (each.recognise(raw) for each in COLUMN_TYPES)))
             if columns[name].role == "modelled":
-                numbers[name] = columns[name].read(series, series.isna().to_numpy(), text).numbers
-        for name, source in _copies(
-            [columns[name] for name in numbers], list(numbers.values())
-        ).items():
-            columns[name] = replace(columns[name], role="copy", source=source)
+                cells[name] = columns[name].read(series, series.isna().to_numpy(), text)
+        columns |= _related(list(cells.values()))
         found = cls(columns=tuple(columns.values()))
         if not found.modelled:
             raise NothingToLearnError(
@@ -94,7 +99,7 @@ class ColumnSet:
     @cached_property
     def modelled(self) -> list[Column]:
         """In the networks' order: numbers, and then labels by their number of levels."""
-        columns = (column for column in self.columns if column.role == "modelled")
+        columns = (each for each in (*self.columns, *self.gaps) if each.role == "modelled")
         return sorted(columns, key=lambda column: len(column.levels))
 
     @property
@@ -119,15 +124,51 @@ class ColumnSet:
     def as_modelled(self, events: Tensor) -> Tensor:
         """Events (n, filled columns) as (n, modelled columns). A copy stands in for its source."""
         places = {column.name: place for place, column in enumerate(self.filled)}
-        merged = events[:, [places[column.name] for column in self.modelled]]
+        merged = events[:, [places.get(column.name, 0) for column in self.modelled]]
         for place, (column, origin) in enumerate(zip(self.filled, self.origins, strict=True)):
             if column.source:
                 own = merged[:, origin].clone()
                 merged[:, origin] = own.where(~own.isnan(), events[:, place])
+        for rule in (each for each in self.rules if isinstance(each, Gap)):
+            later, earlier, gap = (
+                self.rulebook.variables[each] for each in (rule.later, rule.earlier, rule.column)
+            )
+            difference = merged[:, later.place] - merged[:, earlier.place]
+            steps = ((difference - gap.origin) / later.step).round() if later.step else None
+            merged[:, gap.place] = difference if steps is None else gap.origin + steps * later.step
         return merged
 
+    @property
+    def read_columns(self) -> Sequence[Column]:
+        """Those that rules may name, though they are not filled."""
+        return ()
+
+    @cached_property
+    def rule_names(self) -> Names:
+        names: dict[str, Any] = variables_of(self.modelled, self.read_columns)
+        for column in self.filled:
+            if column.source:
+                names[column.name] = names[column.source]
+            elif column.role == "constant" and column.is_numeric:
+                names[column.name] = column.constant
+        return names
+
+    @cached_property
+    def rulebook(self) -> Rulebook:
+        return self.rulebook_with(())
+
+    def rulebook_with(self, censored: Iterable[str]) -> Rulebook:
+        totals = [each for each in self.rules if isinstance(each, RunningTotal)]
+        bounded = [name for each in totals for name in (each.column, each.increment) if name]
+        return Rulebook(self.rules, self.rule_names, [*bounded, *censored])
+
+    @property
+    def rule_texts(self) -> list[str]:
+        return [rule.text for rule in self.rules if not isinstance(rule, Gap)]
+
     def __str__(self) -> str:
-        return f"a table of {len(self.columns)} columns, {len(self.modelled)} of them modelled"
+        modelled = len(self.modelled) - len(self.gaps)
+        return f"a table of {len(self.columns)} columns, {modelled} of them modelled"
 
     def role_of(self, column: Column) -> str:
         return f"copy of {column.source}" if column.source else column.role
@@ -148,7 +189,9 @@ class ColumnSet:
         rows = [("column", *summary.columns)]
         rows += [(*cells, f"{share:.1%}") for *cells, share in summary.itertuples()]
         width, kind, role = (max(len(row[k]) for row in rows) for k in range(3))
-        return [f"  {a:<{width}}  {b:<{kind}}  {c:<{role}}  {d:>7}" for a, b, c, d in rows]
+        lines = [f"  {a:<{width}}  {b:<{kind}}  {c:<{role}}  {d:>7}" for a, b, c, d in rows]
+        rules = [f"  {text}" for text in self.rule_texts]
+        return [*lines, "Filled rows keep these rules:", *rules] if rules else lines
 
     def doubts(self) -> Iterator[str]:
         """Labels that may be one, typed in two ways."""
@@ -158,6 +201,28 @@ class ColumnSet:
                 alike.setdefault(normalize("NFKC", key).casefold().rstrip("."), []).append(key)
             if twins := next((keys for keys in alike.values() if len(keys) > 1), None):
                 yield f"Column {column.name!r} has {some_of(twins)}, which count as different."
+
+
+def _related(cells: Sequence[ColumnData]) -> dict[str, Column]:
+    """The modelled columns that the others say more about: censored ones, copies and sources."""
+    changed = {}
+    exact = {each.column.name: each for each in cells if each.limits is None}
+    for each, numbers in zip(cells, with_censored_drawn(cells), strict=True):
+        if each.limits is not None:
+            changed[each.column.name] = each.column.fitted(numbers[~np.isnan(numbers)])
+    pairs = [each.column for each in exact.values()], [each.numbers for each in exact.values()]
+    for name, source in _copies(*pairs).items():
+        copy = exact[name].column
+        changed[name] = replace(copy, role="copy", source=source)
+        if copy.bounds != (None, None):
+            column, numbers = changed.get(source, exact[source].column), exact[source].numbers
+            lows, highs = (
+                [b for b in side if b is not None]
+                for side in zip(copy.bounds, column.bounds, strict=True)
+            )
+            bounds = max(lows, default=None), min(highs, default=None)
+            changed[source] = replace(column, bounds=bounds).fitted(numbers[~np.isnan(numbers)])
+    return changed
 
 
 def _copies(columns: Sequence[Column], numbers: Sequence[np.ndarray]) -> dict[str, str]:
@@ -222,7 +287,7 @@ def _are_names(listed: Any) -> bool:
     return all(isinstance(each, str) for each in listed)
 
 
-def table_mask(missing: Any, frame: pd.DataFrame) -> np.ndarray:
+def table_mask(missing: Any, frame: pd.DataFrame, option: str = "missing=") -> np.ndarray:
     """From a mask that broadcasts to the table, or from the names of whole columns."""
     listed = [missing] if isinstance(missing, str) else missing
     if isinstance(listed, list | tuple | set | pd.Index) and _are_names(listed):
@@ -236,12 +301,12 @@ def table_mask(missing: Any, frame: pd.DataFrame) -> np.ndarray:
         missing = missing[frame.columns]
     mask = np.asarray(missing.cpu() if isinstance(missing, Tensor) else missing)
     if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
-        raise InputError("missing= must hold only True, where a value is missing, and False.")
+        raise InputError(f"{option} must hold only True and False, or else names of columns.")
     try:
         return np.broadcast_to(mask.astype(bool), frame.shape)
     except ValueError:
         raise InputError(
-            f"missing= has shape {mask.shape}, which does not fit a table of shape {frame.shape}."
+            f"{option} has shape {mask.shape}, which does not fit a table of shape {frame.shape}."
         ) from None
 
 
@@ -268,6 +333,33 @@ class TableData(Data):
         ]
         self.values = torch.from_numpy(np.stack([each.numbers for each in self.columns], 1))
         self.missing = self.values.isnan()
+        self.wanted = np.broadcast_to(True, self.frame.shape)  # the holes to fill
+        self.fill_all = False
+
+    def choose(self, where: Any, fill_all: bool) -> None:
+        self.wanted = table_mask(True if where is None else where, self.frame, "where=")
+        self.fill_all = fill_all
+
+    @property
+    def censored(self) -> list[str]:
+        return [each.column.name for each in self.columns if each.limits is not None]
+
+    def limits(self) -> dict[str, np.ndarray]:
+        """As `Known` has them."""
+        return {each.column.name: each.limits for each in self.columns if each.limits is not None}
+
+    def known(self) -> Known:
+        return Known(self.schema.as_modelled(self.values).numpy(), self.limits())
+
+    def training_rows(self) -> Tensor:
+        """Of the modelled columns, with censored cells drawn, and determined ones computed."""
+        values = np.stack(with_censored_drawn(self.columns), 1) if self.censored else self.values
+        rows = self.schema.as_modelled(torch.as_tensor(values))
+        # Not by a skip: only one of its answers could be filled in so, which would bias them.
+        rules = tuple(each for each in self.schema.rules if not isinstance(each, Skip))
+        if book := Rulebook(rules, self.schema.rule_names, ()):
+            return torch.from_numpy(book.regions(Known(rows.numpy(), {})).computed(rows.numpy()))
+        return rows
 
     def _places(self) -> list[int]:
         """Where each filled column is in the data: by name or, in an array, by position."""
@@ -306,22 +398,44 @@ class TableData(Data):
         return None
 
     def notices(self, filling: bool) -> list[str]:
-        return table_notices(self.strangers(), self.holes_left() if filling else {})
+        return table_notices(self.strangers(), self.tallies() if filling else {})
 
     def strangers(self) -> Mapping[str, Sequence[Any]]:
         """By column, the labels that the model never saw."""
         return {each.column.name: each.strangers for each in self.columns if each.strangers}
 
-    def holes_left(self) -> dict[str, int]:
-        """By column, the holes that will not be filled."""
-        others = sorted(set(range(len(self.series))) - set(self.places))
-        holes = {
-            str(self.frame.columns[place]): int(
-                (self.series[place].isna() | self.masked[:, place]).sum()
+    def tallies(self) -> dict[Tally, int]:
+        """What the user should know of a filling, each with its count."""
+        counts: dict[Tally, Any] = {}
+        for place in sorted(set(range(len(self.series))) - set(self.places)):
+            holes = (self.series[place].isna() | self.masked[:, place]) & self.wanted[:, place]
+            name = str(self.frame.columns[place])
+            counts[f"Column {name!r} is not in the model, so it keeps its", "hole", "."] = (
+                holes.sum()
             )
-            for place in others
-        }
-        return {name: count for name, count in holes.items() if count}
+        book = self.schema.rulebook
+        skipped = book.skipped(known.values) if (known := book and self.known()) else None
+        for cells, place, origin in zip(
+            self.columns, self.places, self.schema.origins, strict=True
+        ):
+            name, wanted = cells.column.name, self.wanted[:, place]
+            if cells.limits is not None:
+                key = f"Column {name!r} has", "censored value", ", drawn from beyond the limit."
+                counts[key] = (~np.isnan(cells.limits[0]) & wanted).sum()
+            if skipped is not None and origin is not None and not self.fill_all:
+                key = (
+                    f"Column {name!r} keeps",
+                    "empty cell",
+                    " as not applicable. --fill-all fills those too.",
+                )
+                counts[key] = (skipped[:, origin] & cells.holes & wanted).sum()
+        for text, rows in book.broken(known).items() if known else ():
+            counts[
+                f"The rule {text} is broken by the observed cells of",
+                "row",
+                ". They stay as they are.",
+            ] = rows
+        return {key: int(count) for key, count in counts.items() if count}
 
     def restore_each(self, completions: Iterable[Tensor]) -> Any:
         """Arrays and tensors along a new first axis, and DataFrames in a list."""
@@ -335,7 +449,7 @@ class TableData(Data):
         columns = [series.array for series in self.series]
         for place, column, numbers in zip(self.places, self.columns, values.numpy().T, strict=True):
             if column.holes.any():
-                columns[place] = column.filled(numbers[column.holes])
+                columns[place] = column.filled(numbers, self.wanted[:, place])
         index = pd.RangeIndex(len(frame))
         result = pd.DataFrame({k: _as_series(each, index) for k, each in enumerate(columns)}, index)
         if isinstance(self.data, pd.DataFrame):
@@ -349,13 +463,15 @@ class TableData(Data):
         return np.array(result.to_numpy(), str if dtype.kind == "U" else dtype)
 
 
-def table_notices(strangers: Mapping[str, Sequence[Any]], holes_left: dict[str, int]) -> list[str]:
+def table_notices(
+    strangers: Mapping[str, Sequence[Any]], tallies: Mapping[Tally, int]
+) -> list[str]:
     unknown = [
         f"Column {name!r} has labels that the model never saw: {some_of(labels)}. They are kept, "
         "and not used."
         for name, labels in strangers.items()
     ]
     return unknown + [
-        f"Column {name!r} is not in the model, so it keeps its {count:,} hole{'s' * (count > 1)}."
-        for name, count in holes_left.items()
+        f"{before} {count:,} {noun}{'s' * (count > 1)}{after}"
+        for (before, noun, after), count in tallies.items()
     ]

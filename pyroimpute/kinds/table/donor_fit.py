@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyroimpute.kinds.table.chain import RowContext
 from pyroimpute.kinds.table.donors import Donors, Trial, donors_of, log_shares
 from pyroimpute.kinds.table.likelihood import RowLikelihood
 from pyroimpute.kinds.table.loader import RowLoader
@@ -37,7 +38,7 @@ def weigh_donors(stage: PartialStage, loader: RowLoader) -> None:
     latent = torch.normal(posterior.mean, posterior.stddev, generator=generator)
 
     def trials(context: Donors) -> dict[int, Trial]:
-        offered = replace(batch, context=context)
+        offered = replace(batch, context=RowContext(context))
         output = stage.decoder(latent, stage.encode(offered).skips)
         return dict(cast(RowLikelihood, stage.likelihood).donor_trials(output, offered))
 

@@ -74,7 +74,7 @@ class Numbers(nn.Module):
 
     def log_prob(self, parameters: Tensor, values: Tensor, columns: Columns = ALL) -> Tensor:
         """A probability for discrete columns and spikes, and otherwise a density."""
-        logits, loc, scale = self._mixture(parameters, columns)
+        logits, loc, scale = self.mixture(parameters, columns)
         start, width, stretch = self.interval(values, columns)
         low, high = self.ends[:, columns]
         inside = 1 - upper_tail((loc - low) / scale) - upper_tail((high - loc) / scale)
@@ -87,7 +87,7 @@ class Numbers(nn.Module):
 
     def draw(self, parameters: Tensor, uniform: Tensor, columns: Columns = ALL) -> Tensor:
         """`uniform` has at least two numbers for each cell, on its first axis."""
-        logits, locs, scales = self._mixture(parameters, columns)
+        logits, locs, scales = self.mixture(parameters, columns)
         component = choose(logits, 0, uniform[1])[None]
         loc = locs.gather(0, component)[0]
         scale = scales.gather(0, component)[0]
@@ -106,7 +106,7 @@ class Numbers(nn.Module):
 
     def expectation(self, parameters: Tensor, columns: Columns = ALL) -> Tensor:
         """(1, columns, k): the mean value, not the value of the mean score."""
-        logits, loc, scale = self._mixture(parameters, columns)
+        logits, loc, scale = self.mixture(parameters, columns)
         scores = truncated_quantile(self.nodes[0], loc, scale, *self.ends[:, columns])
         weights = self.nodes[1] * logits.softmax(0)
         scores, weights = (each.movedim(2, 0).flatten(1, 2).double() for each in (scores, weights))
@@ -117,7 +117,7 @@ class Numbers(nn.Module):
         """The expectation of cells that are sure to have these values."""
         return values[None]
 
-    def _mixture(self, parameters: Tensor, columns: Columns) -> tuple[Tensor, Tensor, Tensor]:
+    def mixture(self, parameters: Tensor, columns: Columns) -> tuple[Tensor, Tensor, Tensor]:
         """From a location, a log scale, and three numbers for each further component.
 
         Those are relative to the first component, and move more slowly. Free components would stray

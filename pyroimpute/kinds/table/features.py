@@ -154,18 +154,25 @@ class RowFeatures(nn.Module):
 
 
 def drawing_steps(
-    levels: Sequence[int], missing_shares: Sequence[float], blocks: Sequence[int]
+    levels: Sequence[int],
+    missing_shares: Sequence[float],
+    blocks: Sequence[int],
+    sequences: Sequence[Sequence[int]],
 ) -> np.ndarray:
     """When each column is drawn. A step takes one column from each block, all of one family.
 
     Columns with many more holes come later, so that what is well known is not drawn from what is
-    hardly known. Otherwise labels come first, since they often set the numbers' mode.
+    hardly known. Otherwise labels come first, since they often set the numbers' mode. The columns
+    of each of the `sequences` swap their turns so as to come in that order.
     """
     families = list(map(family_of, levels))
     passed = Counter[int]()
     bands = (np.array(missing_shares) - min(missing_shares)) // SHARE_BAND
     keys = [(0, 0)] * len(levels)
-    for column in np.lexsort((np.equal(levels, 0), bands)):
+    order = np.lexsort((np.equal(levels, 0), bands))
+    for sequence in sequences:
+        order[np.isin(order, sequence)] = sequence
+    for column in order:
         keys[column] = passed[blocks[column]], families[column]
         passed[blocks[column]] += 1
     steps = {key: step for step, key in enumerate(sorted(set(keys)))}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import Any, ClassVar, NamedTuple, cast
 
+import numpy as np
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Generator, Tensor, nn
@@ -12,9 +13,11 @@ from torch.nn import functional as F
 from pyroimpute.batch import Batch
 from pyroimpute.kinds.table.chain import Chain, RowStructure
 from pyroimpute.kinds.table.data import ColumnSet
-from pyroimpute.kinds.table.donors import DonorWeights, Trial, offers
+from pyroimpute.kinds.table.donors import Donors, DonorWeights, Trial, offers
 from pyroimpute.kinds.table.families import Family, Labels, Numbers
 from pyroimpute.kinds.table.features import ALL, Columns, family_of
+from pyroimpute.kinds.table.rules.restricted import RestrictedNumbers
+from pyroimpute.kinds.table.rules.walk import Walk
 from pyroimpute.likelihoods import Likelihood, choose
 
 
@@ -24,7 +27,7 @@ class Step(NamedTuple):
     Each column's cells are padded to one number, k.
     """
 
-    family: Family
+    family: Family | RestrictedNumbers
     own: Columns  # among the family's
     columns: Tensor  # among the row's
     rows: Tensor  # (columns, k)
@@ -69,6 +72,34 @@ class Step(NamedTuple):
         found = self.family.log_prob(parameters, values.nan_to_num().flatten(1), self.own)
         found = found + self.family.units[self.own].log().float()
         return found.view(values.shape).masked_fill(values.isnan(), -torch.inf)
+
+    def restricted(self, walk: Walk) -> "Step":
+        """One column's, to what the rules allow."""
+        allowed = walk.allowed(int(self.columns), self.rows[0])
+        family, parameters = self.family, self.parameters
+        if isinstance(family, Labels):
+            levels = torch.arange(family.size, device=parameters.device).expand(
+                len(allowed.low), -1
+            )
+            weights = allowed.weight_of(levels.double())
+            weights = weights.where(
+                allowed.forced.isnan()[:, None], -1e4 * (levels != allowed.forced[:, None])
+            )
+            logits = (parameters + family.prior[:, self.own]).log_softmax(0)
+            parameters = parameters + weights.T[:, None].clamp(min=-1e4)
+            log_mass = (logits[:, 0] + weights.T).logsumexp(0)
+        else:
+            family = RestrictedNumbers(cast(Numbers, family), parameters, self.own, allowed)
+            log_mass = family.log_mass.float()
+            walk.log_mass.index_add_(
+                0, self.rows[0].cpu() % len(walk.log_mass), log_mass.detach().cpu()
+            )
+        step = self._replace(family=family, parameters=parameters)
+        if self.copies is None or self.shares is None:
+            return step
+        offered = allowed.weight_of(self.copies[0]).where(allowed.forced.isnan()[:, None], -1e9)
+        kept = torch.cat([log_mass[:, None].clamp(min=-50), offered.clamp(min=-1e9)], 1)
+        return step._replace(shares=(self.shares + kept).log_softmax(-1))
 
     def put(self, table: Tensor, values: Tensor) -> Tensor:
         """Adds the values to a table (rows, all columns)."""
@@ -115,10 +146,19 @@ class RowLikelihood(Likelihood):
 
     def log_prob(self, output: RowOutput, wanted: Tensor, values: Tensor) -> Tensor:
         """Each wanted cell's, given those before it in the chain."""
+        total = wanted.new_zeros((output.shape.numel(), wanted.shape[-1]), dtype=torch.float32)
+        if chain := output.chain:
+            chain.start(None)
+            chain.follow()
+        if chain and chain.walk:  # ruled cells must go one at a time
+            ruled = torch.zeros_like(wanted)
+            ruled[:, list(chain.walk.columns)] = True
+            for step in self._in_order(output, wanted & ruled):
+                own = values[step.rows % len(values), step.columns[:, None]]
+                total = step.put(total, step.log_prob(own))
+                chain.walk.fix(int(step.columns), step.rows[0], own[0])
+            wanted = wanted & ~ruled
         wanted = wanted.expand(*output.shape, -1).flatten(0, -2)
-        if output.chain:
-            output.chain.follow()
-        total = wanted.new_zeros(wanted.shape, dtype=torch.float32)
         for index in range(len(self.families)):
             if cells := self._step(output, wanted, index, ALL):
                 own = values[cells.rows % len(values), cells.columns[:, None]]
@@ -142,7 +182,7 @@ class RowLikelihood(Likelihood):
         choices = choices.view(len(choices), 3, -1)
         drawn = self._blank(output, wanted)
         for cells in self._in_order(output, wanted):
-            family = cells.family
+            family = self.families[self._family_of(int(cells.columns[0]))]
             found = cells.expectation().where(cells.real, 0)
             at = (
                 cells.rows * means.shape[1]
@@ -178,6 +218,17 @@ class RowLikelihood(Likelihood):
         ]
         return torch.cat(chances, 1)
 
+    def level_chances(self, expectation: Tensor) -> dict[int, np.ndarray]:
+        """By each label's column, (n, its family's levels)."""
+        return {
+            start + own: part[:, own].cpu().numpy()
+            for start, (family, part) in zip(
+                self.starts, self._by_family(expectation), strict=False
+            )
+            if isinstance(family, Labels)
+            for own in range(family.columns)
+        }
+
     def _by_family(self, expectation: Tensor) -> Iterator[tuple[Family, Tensor]]:
         parts = expectation.split([each.columns * each.width for each in self.families], -1)
         for family, part in zip(self.families, parts, strict=True):
@@ -190,7 +241,7 @@ class RowLikelihood(Likelihood):
         for cells in self._in_order(output._replace(donor_weights=None), batch.hidden):
             truth = batch.values[cells.rows, cells.columns[:, None]]
             known = chain.known(cells.columns, cells.rows)
-            offered = offers(batch.context, cells.rows, cells.columns, known)
+            offered = offers(cast(Donors, chain.donors), cells.rows, cells.columns, known)
             trials = Trial(
                 likeness=offered.likeness,
                 chances=cells.chances(offered.values),
@@ -203,23 +254,36 @@ class RowLikelihood(Likelihood):
     def _blank(self, output: RowOutput, wanted: Tensor) -> Tensor:
         drawn = wanted.new_zeros((output.shape.numel(), wanted.shape[1]), dtype=torch.float64)
         if output.chain:
-            output.chain.drawn = drawn
+            output.chain.start(drawn)
         return drawn
 
     def _advance(self, output: RowOutput, cells: Step, uniform: Tensor, drawn: Tensor) -> None:
         cells.put(drawn, values := cells.draw(uniform))
-        if output.chain:
-            output.chain.advance(cells.columns, cells.rows, cells.real, values)
+        if chain := output.chain:
+            chain.advance(cells.columns, cells.rows, cells.real, values)
+            if chain.walk and (column := int(cells.columns[0])) in chain.walk.columns:
+                chain.walk.fix(column, cells.rows[0], values[0])
 
     def _in_order(self, output: RowOutput, wanted: Tensor) -> Iterator[Step]:
         """Each step's cells must be drawn before the next is asked for."""
         needed = wanted.any(0).cpu().numpy()
         wanted = wanted.expand(*output.shape, -1).flatten(0, -2)
+        walk = output.chain.walk if output.chain else None
+        ruled = np.isin(np.arange(len(needed)), list(walk.columns) if walk else [])
+
+        def step(columns: np.ndarray) -> Step:
+            index = self._family_of(columns[0])
+            own = torch.from_numpy(columns - self.starts[index]).to(wanted.device)
+            return cast(Step, self._step(output, wanted, index, own))
+
         for columns in self.structure.order:
-            if len(columns := columns[needed[columns]]):
-                index = sum(start <= columns[0] for start in self.starts) - 1
-                own = torch.from_numpy(columns - self.starts[index]).to(wanted.device)
-                yield cast(Step, self._step(output, wanted, index, own))
+            if len(free := columns[needed[columns] & ~ruled[columns]]):
+                yield step(free)
+            for column in columns[needed[columns] & ruled[columns], None]:
+                yield step(column).restricted(cast(Walk, walk))
+
+    def _family_of(self, column: int) -> int:
+        return sum(start <= column for start in self.starts) - 1
 
     def _step(self, output: RowOutput, wanted: Tensor, index: int, own: Columns) -> Step | None:
         family = self.families[index]
@@ -242,11 +306,9 @@ class RowLikelihood(Likelihood):
         parameters = parameters.permute(3, 1, 0, 2).flatten(2).contiguous()
         cells = Step(family, own, columns, rows, real, parameters)
         weights = output.donor_weights
-        if not (chain and weights and chain.batch.context and weights.used[columns].any()):
+        if not (chain and weights and chain.donors and weights.used[columns].any()):
             return cells
-        offered = offers(
-            chain.batch.context, rows % len(chain.batch), columns, chain.known(columns, rows)
-        )
+        offered = offers(chain.donors, rows % len(chain.batch), columns, chain.known(columns, rows))
         shares = weights(columns, offered, cells.chances(offered.values))
         return cells._replace(copies=offered.values.nan_to_num(), shares=shares)
 

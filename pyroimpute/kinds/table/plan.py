@@ -30,15 +30,14 @@ if TYPE_CHECKING:
 
 
 class TablePlan(TrainingPlan):
-    """`events` is (rows, the filled columns), with NaN in the holes."""
+    """`values` is (rows, the modelled columns), with NaN in the holes."""
 
     dataset: Batch
 
     def __init__(
-        self, schema: "TableSchema", events: Tensor, size: str | None, notes: Sequence[str]
+        self, schema: "TableSchema", values: Tensor, size: str | None, notes: Sequence[str]
     ) -> None:
         likelihood = RowLikelihood(schema, 2, ())
-        values = schema.as_modelled(events)
         # A value outside the user's bounds has no probability to learn from.
         rows = Batch.with_unknown(values, ~likelihood.possible(values.nan_to_num()))
         rows = rows[rows.seen.any(1)]

@@ -105,7 +105,11 @@ class NumberScale:
 
 
 def fit_scale(
-    values: np.ndarray, low: float | None = None, high: float | None = None, single: bool = False
+    values: np.ndarray,
+    low: float | None = None,
+    high: float | None = None,
+    single: bool = False,
+    may_close: bool = True,
 ) -> NumberScale:
     """For at least two distinct finite values. `single` says that they were held as float32."""
     distinct, counts = np.unique(values, return_counts=True)
@@ -122,7 +126,7 @@ def fit_scale(
         low = distinct[0] - spare[0]
         high = distinct[-1] + spare[1]
         low, high = np.round([low, high], decimals or 0)
-    atoms, edges = _atoms(distinct, counts, step, low, high)
+    atoms, edges = _atoms(distinct, counts, step, low, high, may_close)
     ranks = np.linspace(-1, 1, min(MAX_KNOTS, 2 + int(len(values) ** 0.5)))
     shares = normal_share(ranks * normal_score(1 - 0.5 / len(values)))
     quantiles = distinct[np.searchsorted(below[1:], shares * len(values))]
@@ -161,6 +165,12 @@ def fit_scale(
         _finite(low),
         _finite(high),
     )
+
+
+def normal_scores(values: np.ndarray) -> np.ndarray:
+    """By rank alone."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return normal_score((counts.cumsum() - counts / 2) / len(values))[places]
 
 
 def _finite(bound: float) -> float | None:
@@ -253,11 +263,11 @@ def _natural_bounds(distinct: np.ndarray, counts: np.ndarray, step: float) -> tu
 
 
 def _atoms(
-    distinct: np.ndarray, counts: np.ndarray, step: float, low: float, high: float
+    distinct: np.ndarray, counts: np.ndarray, step: float, low: float, high: float, may_close: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Common values, and their intervals' ends. An interval takes in the gap to its neighbours."""
     total = counts.sum()
-    closed = len(distinct) <= MAX_CLOSED and (counts == 1).sum() <= 0.03 * total
+    closed = may_close and len(distinct) <= MAX_CLOSED and (counts == 1).sum() <= 0.03 * total
     common = closed | (counts >= max(ATOM_COUNT, ATOM_SHARE * total))
     gaps = np.diff(distinct)
     spared = np.minimum(gaps / 2, np.maximum(step / 2, gaps / 100))

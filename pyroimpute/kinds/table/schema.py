@@ -11,11 +11,12 @@ import torch
 from pandas.api.types import is_numeric_dtype
 from torch import Generator, Tensor
 
-from pyroimpute.config import DataOptions, FullSettings, PartialSettings
+from pyroimpute.config import DataOptions, FullSettings, PartialSettings, TableOptions
 from pyroimpute.errors import InputError
 from pyroimpute.kinds import TrainingPlan, kind_named
 from pyroimpute.kinds.base import Networks, Schema, Weights
 from pyroimpute.kinds.data import Data
+from pyroimpute.kinds.table.censored_sampler import CensoredSampler
 from pyroimpute.kinds.table.column_types import COLUMN_TYPES
 from pyroimpute.kinds.table.data import (
     ColumnSet,
@@ -36,6 +37,11 @@ from pyroimpute.kinds.table.migration import (
 )
 from pyroimpute.kinds.table.networks import FullRowEncoder, PartialRowEncoder, RowDecoder, RowStage
 from pyroimpute.kinds.table.plan import TablePlan
+from pyroimpute.kinds.table.rules.evidence import Sample
+from pyroimpute.kinds.table.rules.finding import found_rules, gaps_of, given_rules
+from pyroimpute.kinds.table.rules.parser import parse
+from pyroimpute.kinds.table.rules.rule import RULE_TYPES
+from pyroimpute.kinds.table.rules.variables import Variable
 from pyroimpute.kinds.table.sampler import TableSampler
 from pyroimpute.likelihoods import Likelihood
 from pyroimpute.sampling.inference import Member
@@ -43,6 +49,12 @@ from pyroimpute.stages.partial import OBJECTIVES
 
 if TYPE_CHECKING:
     from pyroimpute.kinds.table.linked.schema import LinkedSchema
+
+SAVED_TYPES: dict[str, Sequence[Any]] = {
+    "columns": COLUMN_TYPES,
+    "rules": RULE_TYPES,
+    "gaps": COLUMN_TYPES,
+}
 
 
 class TableSchema(ColumnSet, Schema):
@@ -78,13 +90,44 @@ class TableSchema(ColumnSet, Schema):
                 "in two commands, or with a latent size, a flow or a preset."
             )
         if options.needs_latent or not (keys := find_keys(rows.with_neighbours(), plain, table)):
-            return plain.training_plan(rows, options)
+            return plain.with_rules(rows, table).training_plan(rows, options)
         linked = cast("type[LinkedSchema]", kind_named("linked table"))
-        return linked.of(plain, keys, rows).training_plan(rows, options)
+        return linked.of(plain, keys, rows).with_rules(rows, table).training_plan(rows, options)
+
+    def with_rules(self, rows: FileRows, options: TableOptions) -> Self:
+        texts, is_sought = options.rules_wanted()
+        if not (texts or is_sought):
+            return self
+        data, series = self.rule_rows(rows)
+        known, names = data.known(), self.rule_names
+        variables = {
+            each.name: own
+            for each in self.columns
+            if isinstance(own := names.get(each.name), Variable) and own.name == each.name
+        }
+        columns = {
+            name: known.limits[name][0]
+            if each.place is None
+            else each.tidied(known.values[:, each.place])
+            for name, each in variables.items()
+        }
+        sample = Sample(variables, columns, frozenset(data.censored))
+        rules = given_rules(texts, names, sample)
+        rules += (
+            found_rules(sample, [parse(each.text, names) for each in rules], series)
+            if is_sought
+            else ()
+        )
+        gaps = dict(gaps_of(rules, names, sample))
+        return replace(self, rules=(*rules, *gaps), gaps=tuple(gaps.values()))
+
+    def rule_rows(self, rows: FileRows) -> tuple[TableData, np.ndarray | None]:
+        """Those to seek rules in, and if they are in time each one's series."""
+        return TableData(self, _sampled(rows.frame), None, rows.text), None
 
     def training_plan(self, rows: FileRows, options: DataOptions) -> TrainingPlan:
-        events = TableData(self, _sampled(rows.frame), None, rows.text).values
-        return TablePlan(self, events, options.size, rows.notes)
+        data = TableData(self, _sampled(rows.frame), None, rows.text)
+        return TablePlan(self, data.training_rows(), options.size, rows.notes)
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -118,7 +161,8 @@ class TableSchema(ColumnSet, Schema):
         return TableData(self, x, missing)
 
     def sampler(self, members: Sequence[Member], data: Data, donors: bool) -> TableSampler:
-        return TableSampler(members, self, donors, len(data.values))
+        table = cast(TableData, data)
+        return (CensoredSampler if table.censored else TableSampler).of(members, table, donors)
 
     def sample(self, data: Any, choose: Callable[[int], np.ndarray]) -> Any:
         if not isinstance(data, FileRows):
@@ -148,21 +192,18 @@ class TableSchema(ColumnSet, Schema):
                 f"Rows must have {len(columns)} cells, not shape {tuple(numbers.shape)}."
             )
         numbers = numbers.reshape(-1, len(columns))
-        return self.read(pd.DataFrame(np.nan, pd.RangeIndex(len(numbers)), columns)).restore(
-            numbers
-        )
+        blank = pd.DataFrame(np.nan, pd.RangeIndex(len(numbers)), columns)
+        return self.read(blank).restore(numbers)
 
     def settings(self) -> dict[str, Any]:
         return {
-            "columns": [{"form": each.form, **msgspec.to_builtins(each)} for each in self.columns]
+            part: [{"form": each.form, **msgspec.to_builtins(each)} for each in getattr(self, part)]
+            for part in SAVED_TYPES
         }
 
     @classmethod
     def from_settings(cls, saved: dict[str, Any]) -> Self:
-        classes = {each.form: each for each in COLUMN_TYPES}
-        return cls(
-            columns=tuple(msgspec.convert(each, classes[each["form"]]) for each in saved["columns"])
-        )
+        return cls(**saved_parts(saved))
 
     @classmethod
     def migrate_settings(cls, settings: dict[str, Any], version: int) -> None:
@@ -171,6 +212,16 @@ class TableSchema(ColumnSet, Schema):
 
     def migrate_weights(self, weights: Weights, settings: FullSettings, version: int) -> Weights:
         return weights_from_format_1(weights, self, settings) if version == 1 else weights
+
+
+def saved_parts(saved: dict[str, Any]) -> dict[str, Any]:
+    return {
+        part: tuple(
+            msgspec.convert(each, {own.form: own for own in types}[each["form"]])
+            for each in saved.get(part, ())
+        )
+        for part, types in SAVED_TYPES.items()
+    }
 
 
 def _sampled(frame: pd.DataFrame) -> pd.DataFrame:

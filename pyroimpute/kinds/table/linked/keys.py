@@ -49,6 +49,7 @@ MOST_UNKNOWN = 0.1  # of a column that is to be found as a key
 # Neighbours must agree this much in some column, and by this many standard errors.
 LEAST_CORRELATION = 0.12
 LEAST_EVIDENCE = 4.5
+RUNNING_TOTAL_GAIN = 20.0  # nats
 
 
 @dataclass(frozen=True)
@@ -296,6 +297,9 @@ class _Search:
         for column in self.evidence:
             if column.name in keys.groups or column.name in (each.name for each in keys.time):
                 continue
+            if keys.time and not keys.groups and self._runs_up(column, order, time):
+                total += RUNNING_TOTAL_GAIN
+                continue
             values = self._ranked(column)[order]
             if (seen := ~np.isnan(values)).sum() < LEAST_ROWS // 2:
                 continue
@@ -308,6 +312,21 @@ class _Search:
             if correlation > max(LEAST_CORRELATION, LEAST_EVIDENCE / joined.sum() ** 0.5):
                 total -= joined.sum() * np.log1p(-(correlation**2)) / 2
         return total
+
+    def _runs_up(self, column: Column, order: np.ndarray, time: np.ndarray) -> bool:
+        """Whether it is a running total: it only rises or falls, but not as a clock does."""
+        if not column.is_numeric or TIME_NAME.search(column.name):
+            return False
+        values = self.reader.numbers(column)[order]
+        rows = np.flatnonzero(~np.isnan(values))
+        moves = np.diff(values[rows])
+        rises, falls = sorted([(moves > 0).sum(), (moves < 0).sum()], reverse=True)
+        if rises < LEAST_ROWS or falls > 0.01 * rises:
+            return False
+        rates = (moves / np.diff(each).clip(min=1e-9) for each in (rows, time[rows]))
+        return all(
+            np.ptp(np.quantile(each, [0.1, 0.9])) > 0.1 * np.abs(np.median(each)) for each in rates
+        )
 
     def _amounts(self, name: str) -> np.ndarray:
         column = self.columns.get(name)

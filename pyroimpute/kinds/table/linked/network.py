@@ -32,6 +32,7 @@ from pyroimpute.kinds.table.linked.context import (
     LinkedSize,
 )
 from pyroimpute.kinds.table.linked.copula import Copula
+from pyroimpute.kinds.table.rules.restricted import log_mass, quantile_within
 from pyroimpute.layers import GatedBlock, register_constants, zeroed
 
 KNOTS = (-2.8, -2.1, -1.5, -0.9, -0.4, 0.0, 0.4, 0.9, 1.5, 2.1, 2.8)
@@ -52,6 +53,7 @@ class Marginals(NamedTuple):
     quantiles: Tensor  # (n, numbers, knots), of the scores
     ends: Tensor  # (2, numbers): the scores' bounds
     labels: list[Tensor]  # for each label, (n, levels): log probabilities
+    ruled: Tensor | None = None  # (2, n, numbers): the scores that rules allow, or else NaN
 
     def normal(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """The points of the line's normal side for scores (n, numbers), and its slope there."""
@@ -64,14 +66,24 @@ class Marginals(NamedTuple):
     def limits(self) -> tuple[Tensor, Tensor]:
         """Where the normal is cut off, so that nothing piles up at a bound."""
         low, high = (self.normal(each.expand(len(self.quantiles), -1))[0] for each in self.ends)
-        return low.clamp(max=2), high.clamp(min=-2).maximum(low.clamp(max=2) + 1e-3)
+        low, high = low.clamp(max=2), high.clamp(min=-2).maximum(low.clamp(max=2) + 1e-3)
+        if self.ruled is None:
+            return low, high
+        least, most = (self.normal(each)[0] for each in self.ruled)
+        free = least.isnan()
+        return low.double().where(free, least), high.double().where(
+            free, most.maximum(least + 1e-9)
+        )
 
     def scores(self, noise: Tensor, limits: tuple[Tensor, Tensor]) -> Tensor:
         """From standard normal noise, (n, numbers)."""
         knots = noise.new_tensor(KNOTS)
-        point = truncated_quantile(
-            upper_tail(-noise), noise.new_zeros(()), noise.new_ones(()), *limits
-        )
+        if self.ruled is None:
+            point = truncated_quantile(
+                upper_tail(-noise), noise.new_zeros(()), noise.new_ones(()), *limits
+            )
+        else:  # an interval may be very narrow, or far out
+            point = quantile_within(upper_tail(-noise.double()), *limits).float()
         piece = torch.bucketize(point, knots[1:-1])
         start, end = (self.quantiles.gather(2, piece[..., None] + k)[..., 0] for k in (0, 1))
         return start.lerp(end, (point - knots[piece]) / knots.diff()[piece])
@@ -83,13 +95,13 @@ class Marginals(NamedTuple):
         last = self.normal(start + width)[0]
         first, last = (each.clamp(low.double(), high.double()) for each in (first, last))
         slope = ((last - first) / width.clamp(min=1e-6)).where(width > 1e-6, slope)
-        below = upper_tail(-low.double())
-        inside = 1 - below - upper_tail(high.double())
+        inside = log_mass(low.double(), high.double())
         density = (
             log_mean_density(first, last - first, first.new_ones(()))
-            + (slope / inside + 1e-300).log()
+            + (slope + 1e-300).log()
+            - inside
         )
-        shares = ((upper_tail(-each) - below) / inside for each in (first, last))
+        shares = ((log_mass(low.double(), each) - inside).exp() for each in (first, last))
         noise = (torch.special.ndtri(each.clamp(1e-7, 1 - 1e-7)).float() for each in shares)
         return density.float(), next(noise), next(noise)
 

@@ -1,13 +1,13 @@
 """The distribution over a linked table's holes. All its rows are drawn together.
 
-Columns are drawn in rounds, each given those before: first what groups share, then labels, and then
-numbers. Within a round the network gives each hole's distribution, and the copula ties them.
+Columns are drawn in rounds, each given those before: what groups share, cells under rules, labels,
+and numbers. Within a round the network gives each hole's distribution, and the copula ties them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -20,7 +20,8 @@ from pyroimpute.kinds.table.linked.context import Context
 from pyroimpute.kinds.table.linked.copula import LabelChain
 from pyroimpute.kinds.table.linked.links import Links
 from pyroimpute.kinds.table.linked.network import MIDDLE, NO_ROW_LATENT, LinkedStage
-from pyroimpute.kinds.table.sampler import TableSampler
+from pyroimpute.kinds.table.linked.ruling import Ruling
+from pyroimpute.kinds.table.sampler import TableSampler, as_numpy, with_computed
 from pyroimpute.randomness import part_seed, private_generator, some_seed
 from pyroimpute.sampling.inference import log_mean_exp
 from pyroimpute.sampling.sampler import member_of_draw
@@ -49,7 +50,9 @@ def spread_over_groups(batch: Batch, links: Links, shared: Shared) -> Batch:
 class Round:
     """Some holes of a table, given what is seen. Its rows are in the order of `links`."""
 
-    def __init__(self, stage: LinkedStage, batch: Batch, links: Links) -> None:
+    def __init__(
+        self, stage: LinkedStage, batch: Batch, links: Links, ruling: Ruling | None = None
+    ) -> None:
         features = stage.features
         self.stage = stage
         self.batch = batch
@@ -58,6 +61,8 @@ class Round:
             stage.full, features(batch.values), features.marks(batch.seen), links
         )
         self.marginals = stage.marginals(self.context, batch.hidden)
+        if ruling:
+            self.marginals = ruling.restricted(self.marginals, stage.numbers, batch.hidden)
         self.retie()
 
     def retie(self) -> None:
@@ -127,7 +132,8 @@ class Round:
             limits = self.marginals.limits()
             nodes, weights = np.polynomial.hermite_e.hermegauss(NODES)
             scores = (
-                self.marginals.scores(torch.full_like(limits[0], node), limits) for node in nodes
+                self.marginals.scores(torch.full_like(limits[0], node).float(), limits)
+                for node in nodes
             )
             values = (self.stage.numbers.at_scores(each.T).T for each in scores)
             parts.append(
@@ -194,43 +200,89 @@ class LinkedSampler(TableSampler):
     ) -> Iterator[Tensor]:
         cells = self.encode(values, holes)
         links = self._links(len(values))
-        start = self._spread(cells.batch[cells.needed], links)
-        rounds = list(self._rounds(start, links))
+        start, first_ruling = self._ruled(cells.batch[cells.needed], links, scored=False)
+        rounds = list(self._rounds(start, links, first_ruling))
         # The first round sees the same in every draw.
         openings: dict[int, Callable[[Generator | None], Tensor]] = {}
         for draw, generator in enumerate(generators):
             stage = cast(LinkedStage, member_of_draw(self.members, first, draw).stage)
-            batch = start
+            batch, ruling = start, first_ruling and first_ruling.copy()
             for number, wanted in enumerate(rounds):
+                if not (wanted := wanted & batch.hidden).any():
+                    continue
                 drawer = None if number else openings.get(id(stage))
                 drawer = (
-                    drawer or Round(stage, Batch(batch.values, batch.seen, wanted), links).drawer()
+                    drawer
+                    or Round(stage, Batch(batch.values, batch.seen, wanted), links, ruling).drawer()
                 )
                 openings.setdefault(id(stage), drawer)
-                batch = self._spread(
-                    Batch(drawer(generator), batch.seen | wanted, batch.hidden), links
-                )
-            yield cells.decode(batch.values[None])[0]
+                batch = self._after(batch, drawer(generator), wanted, links, ruling)
+            yield cells.decode(self._mended(batch, first_ruling)[None])[0]
+
+    def _ruled(self, batch: Batch, links: Links, scored: bool) -> tuple[Batch, Ruling | None]:
+        """With what groups share, and what rules determine, as seen."""
+        spread = self._spread(batch, links)
+        if not (self.book and len(batch)):
+            return spread, None
+        order = links.rows.cpu().numpy()
+        known = replace(self._known(spread), limits=self._known(spread)[order].limits)
+        truth = as_numpy(batch.values.where(batch.known, torch.nan)) if scored else None
+        censored = torch.zeros(batch.seen.shape, dtype=torch.bool)
+        for name, limits in known.limits.items():
+            if (place := self.book.variables[name].place) is not None:
+                censored[:, place] = torch.from_numpy(~np.isnan(limits[0]))
+        regions = self.book.regions(known, truth)
+        ruling = Ruling(regions, self.schema.rules, links, dict(self.shared), censored)
+        return with_computed(spread, ruling.computed(spread), False), ruling
+
+    def _after(
+        self,
+        batch: Batch,
+        values: Tensor,
+        filled: Tensor,
+        links: Links,
+        ruling: Ruling | None,
+        chances: Any = (),
+    ) -> Batch:
+        """Once those cells have these values."""
+        if ruling:
+            kept = ruling.fixed(values.detach(), filled, chances)
+            values = kept + (values - values.detach())
+        batch = self._spread(Batch(values, batch.seen | filled, batch.hidden & ~filled), links)
+        return with_computed(batch, ruling.computed(batch), False) if ruling else batch
+
+    def _mended(self, batch: Batch, ruling: Ruling | None) -> Tensor:
+        if not ruling:
+            return batch.values
+        return torch.from_numpy(ruling.regions.nearest(as_numpy(batch.values), {})).to(batch.values)
+
+    def _with_context(self, batch: Batch, scored: bool) -> Batch:
+        return batch
 
     def _expectation(self, batch: Batch) -> Tensor:
         links = self._links(len(batch))
-        start = self._spread(batch, links)
+        return self._expected(*self._ruled(batch, links, scored=False), links)
+
+    def _expected(self, batch: Batch, ruling: Ruling | None, links: Links) -> Tensor:
         stages = cast(list[LinkedStage], [member.stage for member in self.members])
-        return cast(
-            Tensor, sum(Round(stage, start, links).expectation() for stage in stages)
-        ) / len(stages)
+        total = sum(Round(stage, batch, links, ruling).expectation() for stage in stages)
+        return cast(Tensor, total) / len(stages)
 
     def mean(self, values: Tensor, holes: Tensor, latents: Tensor | None = None) -> Tensor:
         cells = self.encode(values, holes)
         links = self._links(len(values))
-        batch = self._spread(cells.batch[cells.needed], links)
+        batch, first_ruling = self._ruled(cells.batch[cells.needed], links, scored=False)
         if batch.hidden.any():
-            wanted = self._once_for_each_group(batch.hidden, links)
-            guesses = self._likelihood.best_guess(self._expectation(batch)).where(
-                wanted, batch.values
-            )
-            batch = self._spread(Batch(guesses, batch.seen | wanted, batch.hidden), links)
-        return cells.decode(batch.values[None])[0]
+            ruling = first_ruling and first_ruling.copy()
+            expected = self._expected(batch, ruling, links)
+            guesses = self._likelihood.best_guess(expected)
+            chances = self._likelihood.level_chances(expected)
+            for wanted in list(self._rounds(batch, links, ruling)):
+                wanted = wanted & batch.hidden
+                batch = self._after(
+                    batch, guesses.where(wanted, batch.values), wanted, links, ruling, chances
+                )
+        return cells.decode(self._mended(batch, first_ruling)[None])[0]
 
     def _log_likelihood(self, batch: Batch, *sampling: object) -> Tensor:
         """It needs no particles. The rows' terms add up to the log probability of all the holes.
@@ -248,33 +300,39 @@ class LinkedSampler(TableSampler):
 
     def _joint(self, batch: Batch, links: Links) -> Tensor:
         possible = self._likelihood.possible(batch.values.detach())
-        current = self._spread(batch, links)
+        current, ruling = self._ruled(batch, links, scored=True)
+        possible |= current.seen & ~batch.seen  # a rule may compute what no draw would be
         terms = batch.values.new_zeros((len(self.members), len(batch)))
-        for wanted in self._rounds(current, links):
+        for wanted in list(self._rounds(current, links, ruling)):
+            wanted = wanted & current.hidden
             values = batch.values.where(wanted, current.values)
             scored = Batch(values, current.seen, wanted & possible)
             terms = terms + torch.stack(
                 [
-                    Round(cast(LinkedStage, each.stage), scored, links).log_prob()
+                    Round(cast(LinkedStage, each.stage), scored, links, ruling).log_prob()
                     for each in self.members
                 ]
             )
-            current = self._spread(Batch(values, current.seen | wanted, current.hidden), links)
+            current = self._after(current, values, wanted, links, ruling)
         # One member draws the whole table, so each row's term mixes them by how they did so far.
         so_far = log_mean_exp(terms.unflatten(1, (-1, self.items_together)).cumsum(2))
         total = so_far.diff(prepend=so_far[:, :1] * 0).flatten().float()
         wrong = ~possible | ((current.values - batch.values).abs() > 3e-7 * batch.values.abs())
         return total.masked_fill((wrong & batch.hidden).any(1), -torch.inf)
 
-    def _rounds(self, batch: Batch, links: Links) -> Iterator[Tensor]:
+    def _rounds(self, batch: Batch, links: Links, ruling: Ruling | None) -> Iterator[Tensor]:
         numbers = self._likelihood.structure.features.numbers
         columns = torch.arange(batch.hidden.shape[1], device=self.device)
         rounds = (columns - numbers) % LABEL_ROUNDS
         rounds[:numbers] = LABEL_ROUNDS + self._number_rounds
         rounds[[column for column, _ in self.shared]] -= LABEL_ROUNDS + self.members[0].rounds
         wanted = self._once_for_each_group(batch.hidden, links)
-        for number in rounds[wanted.any(0)].unique():
-            yield wanted & (rounds == number)
+        free = wanted.clone()
+        free[:, list(self.book.homes)] = False
+        numbered = rounds[free.any(0)].unique()
+        yield from (free & (rounds == number) for number in numbered[numbered < 0])
+        yield from ruling.rounds(wanted, batch.seen) if ruling else ()
+        yield from (free & (rounds == number) for number in numbered[numbered >= 0])
 
     @cached_property
     def _number_rounds(self) -> Tensor:

@@ -14,7 +14,7 @@ from pyroimpute.batch import Batch
 from pyroimpute.config import DataOptions, FullSettings, PartialSettings
 from pyroimpute.errors import NothingToLearnError, OrderError, some_of
 from pyroimpute.kinds.data import Data
-from pyroimpute.kinds.table.column import TextStyle
+from pyroimpute.kinds.table.column import Column, TextStyle
 from pyroimpute.kinds.table.data import ColumnSet, FileRows, TableData
 from pyroimpute.kinds.table.likelihood import RowLikelihood
 from pyroimpute.kinds.table.linked.context import CYCLES, DAY, Clock, FirstGuess, LinkedSize
@@ -23,7 +23,7 @@ from pyroimpute.kinds.table.linked.links import Links
 from pyroimpute.kinds.table.linked.network import LinkedStage
 from pyroimpute.kinds.table.linked.plan import LinkedPlan
 from pyroimpute.kinds.table.linked.sampler import LinkedSampler, Shared
-from pyroimpute.kinds.table.schema import TableSchema
+from pyroimpute.kinds.table.schema import TableSchema, saved_parts
 from pyroimpute.kinds.table.spelling import dates_of
 from pyroimpute.likelihoods import Likelihood
 from pyroimpute.sampling.inference import Member
@@ -43,6 +43,13 @@ class LinkedData(TableData):
     @cached_property
     def links(self) -> Links:
         return KeyReader(self.frame, self.text).links(self.keys)
+
+    def limits(self) -> dict[str, np.ndarray]:
+        reader = KeyReader(self.frame, self.text)
+        read = {
+            each.name: np.array([reader.numbers(each)] * 2) for each in self.schema.read_columns
+        }
+        return super().limits() | read
 
     def timeline(self) -> tuple[np.ndarray, np.ndarray] | None:
         if not self.keys.time:
@@ -119,17 +126,27 @@ class LinkedSchema(TableSchema):
         return replace(schema, clock=_clock(keys, links), shared=tuple(shared))
 
     def training_rows(self, rows: FileRows) -> tuple[Batch, Links]:
-        """In order. Of a very large table, some long stretches."""
+        data, links = self._in_order(rows)
+        values = data.training_rows()
+        possible = RowLikelihood(self, 2, ()).possible(values.nan_to_num())
+        return Batch.with_unknown(values, ~possible), links
+
+    def _in_order(self, rows: FileRows) -> tuple[LinkedData, Links]:
+        """Of a very large table, some long stretches."""
         frame = rows.with_neighbours().frame
         links = KeyReader(frame, rows.text).links(self.keys)
         if (share := TRAINING_CELLS / frame.size) < 1:
             stretches = torch.arange(len(links)) * (8 / share) // len(links)
             links = links[(stretches % round(1 / share + 0.5) == 0).nonzero()[:, 0]]
-        values = self.as_modelled(
-            TableData(self, frame.iloc[links.rows.numpy()], None, rows.text).values
-        )
-        possible = RowLikelihood(self, 2, ()).possible(values.nan_to_num())
-        return Batch.with_unknown(values, ~possible), links
+        return LinkedData(self, frame.iloc[links.rows.numpy()], None, rows.text), links
+
+    def rule_rows(self, rows: FileRows) -> tuple[TableData, np.ndarray | None]:
+        data, links = self._in_order(rows)
+        return data, links.series.numpy() if self.keys.time else None
+
+    @property
+    def read_columns(self) -> Sequence[Column]:
+        return [each for each in self.keys.time if each.scale]
 
     def training_plan(self, rows: FileRows, options: DataOptions) -> LinkedPlan:
         how = f"Rows are {self.keys}. To overrule that, give --time, --group or --independent."
@@ -166,10 +183,8 @@ class LinkedSchema(TableSchema):
         return Order(self.keys).check
 
     def sampler(self, members: Sequence[Member], data: Data, donors: bool) -> LinkedSampler:
-        links = cast(LinkedData, data).links
-        return LinkedSampler(
-            members, self, False, len(links), links=links, shared=self.shared_places
-        )
+        rows = cast(LinkedData, data)
+        return LinkedSampler.of(members, rows, False, links=rows.links, shared=self.shared_places)
 
     def some_rows(
         self, rows: FileRows, choose: Callable[[int], np.ndarray]
@@ -190,7 +205,7 @@ class LinkedSchema(TableSchema):
     def from_settings(cls, saved: dict[str, Any]) -> Self:
         time = TableSchema.from_settings(saved["time"]).columns
         return cls(
-            columns=TableSchema.from_settings(saved).columns,
+            **saved_parts(saved),
             keys=Keys(time, msgspec.convert(saved["groups"], tuple[str, ...])),
             clock=msgspec.convert(saved["clock"], Clock),
             shared=msgspec.convert(saved["shared"], tuple[tuple[str, int], ...]),

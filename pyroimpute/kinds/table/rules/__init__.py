@@ -1,0 +1,1 @@
+"""Rules that every filled row keeps: finding them, and drawing within them."""
