@@ -61,6 +61,8 @@ def with_censored_drawn(columns: Sequence[ColumnData]) -> list[np.ndarray]:
         others = [each for k, group in enumerate(regressors) if k != place for each in group]
         random = np.random.default_rng(place)
         numbers[place] = _uncensored(own.numbers, own.limits, own.column.scale.step, others, random)
+        if (decimals := own.column.scale.decimals) is not None:
+            numbers[place] = np.where(own.holes, numbers[place].round(decimals), own.numbers)
         regressors[place] = _regressors(own.column, numbers[place])
     return numbers
 

@@ -138,6 +138,12 @@ class TableSampler(Sampler):
 
     def domain(self, values: Tensor, holes: Tensor) -> Domain:
         columns = list(zip(self.schema.filled, holes.any(0).tolist(), strict=True))
+        origins = zip(columns, self.schema.origins, strict=True)
+        if ruled := [each.name for (each, holed), at in origins if holed and at in self.book.homes]:
+            raise InputError(
+                f"Gradients cannot move the holes of {some_of(ruled)}, which are under a rule or "
+                "censored. Fill them first, use importance sampling, or fit with rules=False."
+            )
         sources = {column.source for column in self.schema.filled}
         few = [
             each.name
@@ -148,12 +154,6 @@ class TableSampler(Sampler):
             raise InputError(
                 f"Gradients cannot move the holes of {some_of(few)}, which hold labels, flags, "
                 "spikes or copies. Fill those cells first, or use importance sampling."
-            )
-        origins = zip(columns, self.schema.origins, strict=True)
-        if ruled := [each.name for (each, holed), at in origins if holed and at in self.book.homes]:
-            raise InputError(
-                f"Gradients cannot move the holes of {some_of(ruled)}, which are under a rule or "
-                "censored. Fill them first, use importance sampling, or fit with rules=False."
             )
         limits = [
             (*scale.bounds, scale.step * scale.is_discrete, scale.origin)

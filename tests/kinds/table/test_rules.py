@@ -210,9 +210,9 @@ def test_a_regression_on_a_derived_column_is_unbiased():
 
 def test_censored_values_are_drawn_beyond_their_limits_without_bias():
     random = np.random.default_rng(0)
-    dose = random.normal(size=1000)
-    lead = np.exp(0.8 * dose + 0.6 * random.normal(size=1000)).round(2)
-    limit = random.choice([0.8, 1.2], 1000)
+    dose = random.normal(size=2000)
+    lead = np.exp(0.8 * dose + 0.6 * random.normal(size=2000)).round(2)
+    limit = random.choice([0.8, 1.2], 2000)
     cells = np.where(lead < limit, [f"<{each}" for each in limit], lead.astype(str))
     x = pd.DataFrame({"dose": dose, "lead": np.where(lead > 6, "> 6", cells)})
     x.loc[::4, "dose"] = np.nan

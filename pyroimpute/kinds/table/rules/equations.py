@@ -147,7 +147,7 @@ class EquationSearch:
             text = plain_sum(
                 [self.texts[k] for k in own], constant if total is None else self.texts[total]
             )
-            yield from filter(None, [self._judged(text, tried, total is None)])
+            yield from filter(None, [self._judged(text, tried)])
 
     def _with_rare_parts(self, total: int | None, parts: list[int]) -> list[int]:
         """Rows that seem mistyped may only lack a part that is nearly always 0."""
@@ -190,25 +190,20 @@ class EquationSearch:
             results = [min(results, key=lambda k: np.sign(widths[k]) * usual)]
         forms: list[tuple[tuple[float, ...], Equation]] = []
         for result in results:
-            for leeway in (4, 0.5):
-                if not (text := terms.written(result, sorted(set(members) - {result}), leeway)):
+            for leeway in (20, 4, 0.5):
+                text = terms.written(result, sorted(set(members) - {result}), leeway)
+                if not (text and (equation := self._judged(text, tried))):
+                    continue
+                is_tight = equation.broken <= 0.03 and self.steps[result] > 0
+                width = round(math.log(abs(widths[result])), 1) if is_tight else math.inf
+                has_roots = bool(re.search(r"\*\* \d+\.", text))
+                merits = has_roots, width, text.count(" - "), -result, equation.broken
+                forms.append((merits, equation))
+                if not equation.broken:
                     break
-                numbers = re.findall(r"(?<![\w`.])\d[\d.]*", text)
-                odd = sum(len(each.strip("0.")) > 1 for each in numbers)
-                equation = self._judged(text, tried, len(numbers))
-                # Given freedom enough, many a curve is followed to within its rounding.
-                if equation and not (equation.rule.rounded and odd > 2 - terms.logs):
-                    is_tight = equation.broken <= 0.03 and self.steps[result] > 0
-                    width = round(math.log(abs(widths[result])), 1) if is_tight else math.inf
-                    forms.append(
-                        (("** 0." in text, width, -result, equation.broken, len(text)), equation)
-                    )
-                    if not equation.broken:
-                        break
         return min(forms, key=lambda form: form[0])[1] if forms else None
 
-    def _judged(self, text: str, tried: float, fitted: int) -> Equation | None:
-        """`fitted` of its numbers were chosen to suit these rows."""
+    def _judged(self, text: str, tried: float) -> Equation | None:
         parsed = parse(text, self.sample.variables)
         values = self.sample.whole(*parsed.names)
         rows = values.shape[1]
@@ -222,7 +217,12 @@ class EquationSearch:
         # Where values are few, a rule is hard to tell from a close relation.
         few = any(self.sample.variables[name].count <= FEW_VALUES for name in parsed.names)
         is_of_shares = text.endswith("== 100")
-        if rounded and not is_of_shares and (chance > 0.2 or (few and tight > 0.1 * rows)):
+        if rounded and not is_of_shares and (chance > 0.1 or (few and tight > 0.1 * rows)):
+            return None
+        # Given freedom enough, many a curve is followed to within its rounding.
+        fitted = len(set(re.findall(r"(?<![\w`.])(?<!\*\* )\d[\d.]*|\*\* \d+\.(?!5\b)\d+", text)))
+        is_line = len(parsed.names) == 2 and "**" not in text
+        if fitted > 1 + is_line and (rounded or chance > 0.05) and not is_exact:
             return None
         if chance > 0.2 and len(parsed.names) == 2:
             return None

@@ -46,30 +46,43 @@ def found_orders(sample: Sample, equations: Sequence[Parsed]) -> Iterator[Rule]:
         for name in each.names if each.result in above else ():
             if name in above and each.result:
                 join(each.result, name)
-    wholes = [sample.whole(names[upper], names[lower]) for upper, lower in pairs]
-    close = [is_close(*each) for each in wholes]
-    for (a, b), whole, own_close in zip(pairs, wholes, close, strict=True):
-        upper, lower = variables[a], variables[b]
+    candidates = [
+        (variables[a], variables[b], whole)
+        for a, b in pairs
+        for whole in [sample.whole(names[a], names[b])]
+        if _is_expected(variables[a], variables[b]) or _comes_near(whole[0] - whole[1])
+    ]
+    close = [is_close(*whole) for *_, whole in candidates]
+    for (upper, lower, whole), own_close in zip(candidates, close, strict=True):
         if upper.name in above[lower.name] or lower.name in above[upper.name]:
             continue
         rows, broken = whole.shape[1], int((whole[0] < whole[1]).sum())
-        named = bool(UPPER.search(upper.name) and LOWER.search(lower.name))
-        expected = named or upper.column.form == "date"
+        expected = _is_expected(upper, lower)
         if not expected and any({upper.name, lower.name} <= set(each.names) for each in equations):
             continue
         chance = _shuffled(*whole) if expected else _if_unbounded(whole[0], whole[1], own_close)
-        tried = sum(close) if own_close else 1 if named else len(pairs)
+        tried = sum(close) if own_close else 1 if expected else len(pairs)
         # Slips land anywhere. Values just past the bound say that there is none.
         gaps = whole[0] - whole[1]
         near = ((gaps < 0) & (gaps > -np.quantile(gaps, 0.25) / 2)).sum()
         if (
-            broken <= typos(rows)
+            broken <= typos(rows, 0.02 if expected or own_close else 0.005)
             and near <= broken / 2 + expected
             and beyond_chance(rows, broken, chance, tried)
         ):
             join(upper.name, lower.name)
             ties = (gaps == 0).any() or not upper.step or np.quantile(gaps, 0.1) > 3 * upper.step
             yield Rule(text=f"{quoted(upper.name)} {'>=' if ties else '>'} {quoted(lower.name)}")
+
+
+def _is_expected(upper: Variable, lower: Variable) -> bool:
+    named = UPPER.search(upper.name) and LOWER.search(lower.name)
+    return bool(named) or upper.column.form == "date"
+
+
+def _comes_near(gaps: np.ndarray) -> bool:
+    """Whether a Gaussian with their mean and spread would pass below zero a few times."""
+    return bool(len(gaps) * ndtr(-gaps.mean() / (gaps.std() + 1e-300)) > 3)
 
 
 def _pairs(variables: Sequence[Variable], values: np.ndarray) -> list[tuple[int, int]]:
