@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from pyroimpute import __version__
-from pyroimpute.errors import PyroimputeError
+from pyroimpute.errors import PyroimputeError, printable
 
 from .evaluate import evaluate
 from .impute import impute
@@ -21,7 +21,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (PyroimputeError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(str(error), "\n")) from error
 
 
 @click.group(

@@ -57,7 +57,7 @@ def evaluate(
         options.refuse_options(["mask", "invert_mask"], "is not for tables")
     data_options = DataOptions(table=options.table_options(reading), data_dir=data_dir)
     truth = sample_items(data, imputer.schema, data_options, items, seed, test=True)[0]
-    if any(trained_on(record.data, data) for record in imputer.model.history):
+    if any(trained_on(record, data) for record in imputer.model.history):
         say(f"The model was trained on {data}, so these scores flatter it. Use held-out data.")
     holes = read_holes(mask, invert_mask) if mask else None
     scores = pyroimpute.evaluate(

@@ -36,7 +36,11 @@ OWN_OPTIONS = {
 
 
 @click.command()
-@click.option("--table", type=EXISTING, help="A CSV, TSV or Parquet file.")
+@click.option(
+    "--table",
+    type=click.Path(exists=True, allow_dash=True, path_type=Path),
+    help="A text, Excel, Parquet, Stata or SPSS file, or - for standard input.",
+)
 @click.option("--image", type=EXISTING, help="An image, or a folder of them.")
 @click.option(
     "--array", type=options.EXISTING_FILE, help="A .npy or WAV file, with NaN or a --mask."

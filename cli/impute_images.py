@@ -28,7 +28,14 @@ def impute_images(
     sheet: Path | None,
     overwrite: bool,
 ) -> None:
-    from pyroimpute.io.images import WRITABLE, Picture, paired_files, read_holed, write_picture
+    from pyroimpute.io.images import (
+        WRITABLE,
+        Picture,
+        earlier_draws,
+        paired_files,
+        read_holed,
+        write_picture,
+    )
 
     pairs = paired_files(image, mask)
     draws = draws or 1
@@ -38,6 +45,11 @@ def impute_images(
         inputs = [file for pair in pairs for file in pair]
         outputs = (target(file, number) for file, _ in pairs for number in range(draws))
         protect_inputs(inputs, chain(outputs, extras), "Choose another name, or add --overwrite.")
+    numbered = draws > 1 or image.is_dir()
+    stale = (
+        earlier_draws(out, (file.stem for file, _ in pairs), draws, overwrite) if numbered else []
+    )
+    protect_inputs([file for pair in pairs for file in pair], stale, "Choose another --out.")
 
     from pyroimpute.api import load
     from pyroimpute.io.filling import Request
@@ -72,13 +84,15 @@ def impute_images(
     def save(job: Job, number: int, completion: Picture) -> None:
         path = target(job.file, number)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_picture(completion, path)
+        write_picture(completion, path, numbered)
         if sheet:
             page.add(job.file, job.holed, completion)
         advance(1)
 
     with options.progress(len(pairs) * draws, "Filling", image.is_dir()) as advance:
         fill_pictures(imputer, jobs(), request, save)
+    for path in stale if shares else ():
+        path.unlink()
     if shares and sheet:
         write_picture(page.picture(), sheet)
     if shares and len(pairs) > LISTED:

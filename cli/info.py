@@ -6,6 +6,8 @@ import click
 
 from pyroimpute.config import STAGE_TITLES
 
+from .options import show
+
 
 @click.command()
 @click.argument("model")
@@ -40,6 +42,6 @@ def info(model: str, as_json: bool) -> None:
         rows += [(STAGE_TITLES[record.stage], run), ("", scores)]
         rows += [("", record.command)] if record.command else []
     for name, value in rows:
-        click.echo(f"{name:<12}{value}")
+        show(f"{name:<12}{value}")
     for line in loaded.schema.summary_lines():
-        click.echo(line.encode(errors="replace").decode())
+        show(line)

@@ -1,5 +1,6 @@
 """Options and output that several commands share."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from pyroimpute.config import KINDS, MAX_CANDIDATES, TableOptions
-from pyroimpute.errors import InputError
+from pyroimpute.config import KINDS, MAX_CANDIDATES, FileOptions, TableOptions
+from pyroimpute.errors import InputError, printable
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
@@ -17,9 +18,7 @@ EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 COUNT = click.IntRange(min=1)
 SEED = click.IntRange(min=0)
-DATA_HELP = (
-    "mnist-sample, mnist, fashion-mnist, images, a .npy array, or a CSV, TSV or Parquet table."
-)
+DATA_HELP = "mnist-sample, mnist, fashion-mnist, images, a .npy array, or a table's file."
 data_dir = click.option(
     "--data-dir",
     type=PATH,
@@ -42,7 +41,8 @@ channels_last = click.option(
 )
 invert_mask = click.option("--invert-mask", is_flag=True, help="Black is missing, not white.")
 device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
-READING_OPTIONS = ("missing", "day_first")
+FILE_OPTIONS = ("header", "sep", "decimal", "encoding", "worksheet")
+READING_OPTIONS = ("missing", "day_first", *FILE_OPTIONS)
 COLUMN_OPTIONS = (
     "categorical",
     "numeric",
@@ -66,7 +66,13 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def say(message: str) -> None:
-    click.echo(message, err=True)
+    show(message, err=True)
+
+
+def show(text: str, err: bool = False) -> None:
+    """With whatever the console could not show, or would obey, escaped."""
+    encoding = (sys.stderr if err else sys.stdout).encoding or "ascii"
+    click.echo(printable(text, "\n").encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 budget = together(
@@ -80,6 +86,15 @@ reading = together(
     click.option(
         "--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024."
     ),
+    click.option(
+        "--header/--no-header", default=None, help="Whether a first row names the columns."
+    ),
+    click.option(
+        "--sep", help="What is between cells: a character, tab or space.  [default: found]"
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="[default: found]"),
+    click.option("--encoding", help="Of a text file, such as cp1252 or utf-16."),
+    click.option("--worksheet", metavar="NAME", help="Of a workbook.  [default: the largest]"),
 )
 columns = together(
     click.option("--categorical", multiple=True, metavar="A,B", help="Columns that hold labels."),
@@ -127,7 +142,10 @@ def table_options(given: dict[str, Any]) -> TableOptions:
         rules=tuple(given.get("rule", ())),
         found_rules=not given.get("no_found_rules"),
         day_first=given["day_first"],
-        missing_tokens=tuple(given["missing"]),
+        file=FileOptions(
+            missing_tokens=tuple(given["missing"]),
+            **{name: given.get(name) for name in FILE_OPTIONS},
+        ),
     )
 
 

@@ -1,5 +1,6 @@
 """train-full, train-partial and train."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ from pyroimpute.config import (
     flow_layers,
 )
 from pyroimpute.errors import InputError
-from pyroimpute.writing import check_model_output, check_writable
+from pyroimpute.writing import atomic_file, check_model_output, check_writable
 
 from . import options
 from .options import DATA_HELP, PATH, SEED, say, together
@@ -123,6 +124,7 @@ def _run(given: dict[str, Any], *farewell: str) -> None:
 
     from pyroimpute.checkpoint import ResumeFile, save_model
     from pyroimpute.devices import choose_device
+    from pyroimpute.io.datasets import lasting_name
     from pyroimpute.training.distributed import joined, launched_world
 
     world = launched_world()
@@ -146,7 +148,18 @@ def _run(given: dict[str, Any], *farewell: str) -> None:
     if world.is_main:
         save_model(model, out, overwrite)
         stopped.unlink(missing_ok=True)
+        if not model.partial:
+            with atomic_file(_paths_file(out)) as file:
+                first = model.history[0]
+                file.write(
+                    json.dumps([lasting_name(chosen["data"]), first.reading["mask"]]).encode()
+                )
         say(" ".join([f"Saved {out}.", *farewell]))
+
+
+def _paths_file(full: Path) -> Path:
+    """Where stage one's data and mask are, for train-partial. A model file holds no path."""
+    return full.with_name(f"{full.name}.paths")
 
 
 def _check_places(out: Path, stopped: Path, resume: bool, overwrite: bool) -> None:
@@ -209,11 +222,17 @@ def _trained(
     reading = {name: chosen[name] for name in READING}
     if "full" in chosen:
         model = load_model(chosen["full"])
-        if data is None or lasting_name(data) == model.history[0].data:
+        first = model.history[0]
+        paths = _paths_file(Path(chosen["full"]))
+        own_data, own_mask = first.data, first.reading.get("mask")
+        if paths.is_file() and first.is_of((noted := json.loads(paths.read_text()))[0]):
+            own_data, own_mask = noted
+        if data is None or first.is_of(lasting_name(data)):
+            own = first.reading | {"mask": own_mask}
             reading |= {
-                name: value for name, value in model.history[0].reading.items() if not reading[name]
+                name: value for name, value in own.items() if reading[name] in (None, False, [])
             }
-        data = data or model.history[0].data
+        data = data or own_data
         size = size or model.history[0].size
         if data is None:
             raise InputError(f"{chosen['full']} does not name the data it learnt. Give --data.")

@@ -21,8 +21,8 @@ from pyroimpute.config import (
     TableOptions,
     flow_layers,
 )
-from pyroimpute.devices import choose_device, describe_device
-from pyroimpute.errors import ModelFileError
+from pyroimpute.devices import choose_device, describe_device, own_arithmetic
+from pyroimpute.errors import ModelFileError, printable
 from pyroimpute.imputer import Imputer
 from pyroimpute.io.datasets import lasting_name, open_data
 from pyroimpute.kinds import kind_named, kind_of
@@ -113,7 +113,7 @@ def fit(
 
 def _print_notes(plan: TrainingPlan) -> None:
     for note in plan.notes:
-        print(note, file=sys.stderr)
+        print(printable(note), file=sys.stderr)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,10 +153,10 @@ def fit_model(
         kind = kind_named(data_options.kind) if data_options.kind else kind_of(data, data_options)
     usual_flow = flow_layers(options.flow) == FLOW_LAYERS and options.preset == "default"
     needs_latent = bool(options.latent_dim) or not (stage_two and usual_flow)
-    plan = kind.plan(data, missing, replace(data_options, needs_latent=needs_latent), schema)
-    if run.announce:
-        run.announce(plan)
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME, own_arithmetic(kind.threads):
+        plan = kind.plan(data, missing, replace(data_options, needs_latent=needs_latent), schema)
+        if run.announce:
+            run.announce(plan)
         model = start if isinstance(start, Model) else _new_model(plan, options)
         if stage_two:
             _add_stage_two(model, plan, options)

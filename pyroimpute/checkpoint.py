@@ -43,7 +43,7 @@ def settings_of(model: Model) -> dict[str, Any]:
         members=model.ensemble_size,
         full=model.full_settings,
         partial=model.partial_settings,
-        history=model.history,
+        history=[record.without_paths() for record in model.history],
     )
     return {"kind": model.schema.name, "schema": model.schema.settings(), **asdict(settings)}
 

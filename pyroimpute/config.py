@@ -1,5 +1,6 @@
 """The user's options, and the settings that a model file records. Nothing here imports torch."""
 
+import codecs
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -61,6 +62,30 @@ class PartialSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """What the user says about a table's file. None leaves it to the file."""
+
+    missing_tokens: Sequence[str] = ()
+    header: bool | None = None
+    sep: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    worksheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.separator or ",") != 1:
+            raise InputError(f"--sep takes one character, tab or space, not {self.sep!r}.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"There is no encoding {self.encoding!r}. Try cp1252.") from None
+
+    @property
+    def separator(self) -> str | None:
+        return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.sep or "", self.sep)
+
+
+@dataclass(frozen=True, kw_only=True)
 class TableOptions:
     """What the user says about a table's columns."""
 
@@ -69,7 +94,7 @@ class TableOptions:
     ignore: Iterable[Hashable] = ()
     bounds: Mapping[Any, Bounds] = field(default_factory=dict)
     day_first: bool | None = None
-    missing_tokens: Sequence[str] = ()  # in a text file
+    file: FileOptions = field(default_factory=FileOptions)
     # The columns that link the rows. None finds them, and False is none.
     time: Any = None
     group: Any = None

@@ -1,6 +1,8 @@
 """Where a model runs."""
 
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -33,6 +35,35 @@ def quick_arithmetic(network: nn.Module, like: Tensor) -> AbstractContextManager
     if network.training and like.dtype == torch.float32 and has_bfloat16(like.device):
         return torch.autocast(like.device.type, torch.bfloat16, cache_enabled=False)
     return nullcontext()
+
+
+class _Settings:
+    """torch's, which belong to the process, as the first of any concurrent callers found them."""
+
+    lock = threading.Lock()
+    callers = 0
+    threads = 1
+    tf32 = True
+
+
+@contextmanager
+def own_arithmetic(threads: int | None) -> Iterator[None]:
+    """On at most so many threads, and in true single precision on a GPU."""
+    with _Settings.lock:
+        if not _Settings.callers:
+            _Settings.threads = torch.get_num_threads()
+            _Settings.tf32 = torch.backends.cudnn.allow_tf32
+        _Settings.callers += 1
+        torch.backends.cudnn.allow_tf32 = False
+        torch.set_num_threads(min(threads or _Settings.threads, _Settings.threads))
+    try:
+        yield
+    finally:
+        with _Settings.lock:
+            _Settings.callers -= 1
+            torch.set_num_threads(_Settings.threads)
+            if not _Settings.callers:
+                torch.backends.cudnn.allow_tf32 = _Settings.tf32
 
 
 def describe_device(device: torch.device) -> str:

@@ -1,5 +1,6 @@
 """Errors whose message is meant for the user."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,8 +32,17 @@ class TrainingError(PyroimputeError, RuntimeError):
 class MissingExtraError(PyroimputeError, ImportError):
     """An optional dependency is not installed."""
 
-    def __init__(self, feature: str, package: str) -> None:
-        super().__init__(f"{feature} needs {package}. Install it with: pip install {package}")
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(f"{feature} needs the {extra} extra: pip install 'pyroimpute[{extra}]'")
+
+
+def printable(text: str, kept: str = "") -> str:
+    """With control characters escaped, other than those `kept`, as a terminal would obey them."""
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
+        lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1],
+        text,
+    )
 
 
 def some_of(names: Sequence[Any], most: int = 5) -> str:

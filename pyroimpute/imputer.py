@@ -1,10 +1,11 @@
 """The trained model as Python users hold it, for every kind of data."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from pyroimpute.batch import Batch
 from pyroimpute.checkpoint import save_model
 from pyroimpute.config import whole_number
+from pyroimpute.devices import own_arithmetic
 from pyroimpute.errors import InputError
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.model import Model
@@ -23,6 +25,16 @@ from pyroimpute.sampling.predictive import Predictive
 from pyroimpute.sampling.sampler import Sampler, member_of_draw
 
 MAX_QUANTILE_DRAWS = 9999
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _in_own_arithmetic(method: Method) -> Method:
+    @wraps(method)
+    def call(self: "Imputer", *arguments: Any, **named: Any) -> Any:
+        with own_arithmetic(self.schema.threads):
+            return method(self, *arguments, **named)
+
+    return cast(Method, call)
 
 
 class Imputer:
@@ -54,6 +66,7 @@ class Imputer:
         """Write one safetensors file. A file already there is kept unless `overwrite` is set."""
         save_model(self.model, Path(path).expanduser(), overwrite)
 
+    @_in_own_arithmetic
     @torch.no_grad()
     def impute(
         self,
@@ -90,11 +103,15 @@ class Imputer:
         """The draws of `impute`, one at a time. Those of a table are not all held at once."""
         count = whole_number("draws", draws)
         data = self.read(x, missing, where, filling=True)
-        yield from map(
-            data.restore,
-            self.sampler(data, candidates).seeded_draws(data.values, data.missing, count, seed),
-        )
+        with own_arithmetic(self.schema.threads):
+            sampler = self.sampler(data, candidates)
+            drawn = iter(sampler.seeded_draws(data.values, data.missing, count, seed))
+        for _ in range(count):
+            with own_arithmetic(self.schema.threads):
+                completion = data.restore(next(drawn))
+            yield completion
 
+    @_in_own_arithmetic
     @torch.no_grad()
     def impute_part(
         self,
@@ -118,6 +135,7 @@ class Imputer:
         (drawn,) = sampler.seeded_draws(data.values, data.missing, 1, part_seed(seed, draw, part))
         return data.restore(drawn)
 
+    @_in_own_arithmetic
     @torch.no_grad()
     def best_guess(
         self, x: Any, missing: Any = None, *, candidates: int | None = None, where: Any = None
@@ -126,6 +144,7 @@ class Imputer:
         data = self.read(x, missing, where, filling=True)
         return data.restore(self.sampler(data, candidates).mean(data.values, data.missing))
 
+    @_in_own_arithmetic
     @torch.no_grad()
     def quantiles(
         self,
@@ -193,6 +212,7 @@ class Imputer:
             whole_number("particles", particles),
         )
 
+    @_in_own_arithmetic
     def log_prob(
         self,
         truth: Any,
@@ -256,7 +276,7 @@ class Imputer:
         data = self.schema.read(x, missing)
         data.choose(where, self.fill_all)
         for notice in data.notices(filling):
-            warnings.warn(notice, stacklevel=4)
+            warnings.warn(notice, stacklevel=5)
         return data
 
     def _member(self, member: int) -> Member:

@@ -58,12 +58,18 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """Whenever writing to this is stopped, `path` is the earlier file or the whole new one."""
     if path.exists() and not path.is_file():
         raise InputError(f"Cannot write {path}: it is not an ordinary file.")
+    path = path.resolve() if path.is_symlink() else path
     temporary = path.with_name(f".pyroimpute-{uuid.uuid4().hex}.part")
     try:
         with temporary.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if (
+            path.exists() and path.stat().st_nlink > 1
+        ):  # renaming would part it from its other names
+            shutil.copyfile(temporary, path)
+            return
         if path.exists():
             shutil.copymode(path, temporary)  # a private file stays private
         temporary.replace(path)

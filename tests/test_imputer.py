@@ -10,6 +10,7 @@ import torch
 
 import pyroimpute
 from pyroimpute import InputError
+from pyroimpute.sampling import inference
 
 FORMS = {
     "uint8": lambda x: x,
@@ -220,3 +221,25 @@ def test_log_prob_prefers_the_truth_and_is_zero_without_holes(mnist, digits, low
 def test_bad_input_names_its_cause(mnist, digits, call, message):
     with pytest.raises(InputError, match=message):
         call(mnist, digits[:3])
+
+
+@pytest.mark.filterwarnings("ignore:Column")
+def test_a_posterior_can_be_pickled(mnist, digits, lower_half, table_model, holed):
+    for posterior in mnist.posterior(digits[:2], lower_half), table_model.posterior(holed[:2]):
+        z = posterior.sample()
+        assert torch.equal(pickle.loads(pickle.dumps(posterior)).log_prob(z), posterior.log_prob(z))
+
+
+def test_a_table_takes_one_thread_and_leaves_the_users_number(survey, monkeypatch):
+    counts = set()
+    draw = inference.draw
+    monkeypatch.setattr(
+        inference, "draw", lambda *a: counts.add(torch.get_num_threads()) or draw(*a)
+    )
+    torch.set_num_threads(3)
+    try:
+        x = survey[["age", "height"]]
+        pyroimpute.fit(x, steps=1).impute(x, ["age"])
+        assert counts == {1} and torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(1)

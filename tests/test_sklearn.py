@@ -1,7 +1,10 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -64,3 +67,16 @@ def test_it_guesses_unless_asked_to_draw(holed):
     assert np.array_equal(first := drawing.transform(x), again.transform(x))
     assert not np.array_equal(first, drawing.transform(x))
     assert isinstance(drawing.set_output(transform="pandas").transform(x), pd.DataFrame)
+
+
+@pytest.mark.filterwarnings("ignore:Dropping features")
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("varied", [False, True])
+def test_constants_and_indicators_are_as_for_simple_imputer(keep, varied):
+    x = pd.DataFrame({"one": [1, np.nan, np.nan, np.nan] * 3, "none": np.nan, "whole": 7.0})
+    x["whole"] += varied * np.arange(12) ** 2
+    options = {"add_indicator": True, "keep_empty_features": keep}
+    ours, theirs = quick(**options).fit(x), SimpleImputer(**options).fit(x)
+    assert list(ours.get_feature_names_out()) == list(theirs.get_feature_names_out())
+    with warnings.catch_warnings(action="ignore"):
+        np.testing.assert_array_equal(ours.transform(x), theirs.transform(x))

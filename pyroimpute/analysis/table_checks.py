@@ -15,7 +15,8 @@ from pyroimpute.config import DataOptions, FitOptions, PartialSettings
 from pyroimpute.imputer import Imputer
 from pyroimpute.kinds.model import Model
 from pyroimpute.kinds.table.column import Column
-from pyroimpute.kinds.table.data import FileRows, as_frame
+from pyroimpute.kinds.table.data import FileRows
+from pyroimpute.kinds.table.frames import as_frame
 from pyroimpute.kinds.table.schema import TableSchema
 from pyroimpute.randomness import private_generator
 

@@ -6,6 +6,7 @@ network that reads the blocks before it, and the inverse costs no more than a dr
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 
 import torch
@@ -77,16 +78,17 @@ class _Block(nn.Module):
         # The context's share of the work is done once, however many latents follow.
         direct = self.direct(context)
         hint = None if self.first else self.from_context(context)
+        return partial(self._condition, direct, hint)
 
-        def conditioner(earlier: Tensor) -> tuple[Tensor, Tensor]:
-            if hint is None:
-                output = direct + earlier.new_zeros((*earlier.shape[:-1], 1))
-            else:
-                output = direct + self.network(hint + self.from_earlier(earlier))
-            shift, log_scale = output.chunk(2, -1)
-            return shift, LOG_SCALE_LIMIT * (log_scale / LOG_SCALE_LIMIT).tanh()
-
-        return conditioner
+    def _condition(
+        self, direct: Tensor, hint: Tensor | None, earlier: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if hint is None:
+            output = direct + earlier.new_zeros((*earlier.shape[:-1], 1))
+        else:
+            output = direct + self.network(hint + self.from_earlier(earlier))
+        shift, log_scale = output.chunk(2, -1)
+        return shift, LOG_SCALE_LIMIT * (log_scale / LOG_SCALE_LIMIT).tanh()
 
 
 class IAFLayer(nn.Module):

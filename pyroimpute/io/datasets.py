@@ -25,6 +25,7 @@ from pyroimpute.io.images import (
 from pyroimpute.kinds.base import Schema
 from pyroimpute.kinds.data import ArrayData
 from pyroimpute.kinds.grid.loading import Collection
+from pyroimpute.kinds.model import Record
 
 ASSETS = Path(__file__).parent.parent / "assets"
 SAMPLE = "mnist-sample"
@@ -50,7 +51,7 @@ def read_dataset(data: str, data_dir: Path | None = None, test: bool = False) ->
     raise InputError(
         f"{'Cannot use' if path.exists() else 'There is no'} {data}. The data must be "
         f"{', '.join(NAMES)}, an image or a folder of them, a .npy array, a WAV file, or a "
-        "CSV, TSV or Parquet table."
+        "table's file."
     )
 
 
@@ -91,11 +92,11 @@ def lasting_name(data: str) -> str:
     return data if data in NAMES else str(Path(data).expanduser().resolve())
 
 
-def trained_on(training_data: str | None, test_data: str) -> bool:
+def trained_on(record: Record, test_data: str) -> bool:
     """Whether a model that learnt the one has seen the items that the other gives for testing."""
     if test_data in NAMES:
-        return test_data == SAMPLE and training_data in (SAMPLE, "mnist")
-    return training_data == lasting_name(test_data)
+        return test_data == SAMPLE and record.data in (SAMPLE, "mnist")
+    return record.is_of(lasting_name(test_data))
 
 
 def _from_torchvision(name: str, data_dir: Path | None, test: bool) -> Labelled:

@@ -1,24 +1,28 @@
 """Image and mask files, as people save them."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 from pyroimpute.errors import InputError
 from pyroimpute.writing import atomic_file
 
 ORIENTATION = 0x0112  # the EXIF tag
+DRAW_MARK = ("Software", "pyroimpute, a numbered draw")
 MAX_PIXELS = 50_000_000
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
 LOSSY = (".jpg", ".jpeg")
 WRITABLE = (*LOSSLESS, ".webp", *LOSSY)
 READABLE = (*WRITABLE, ".gif", ".pbm", ".pgm", ".ppm")
-SAVE_OPTIONS: dict[str, dict[str, int]] = {
+SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     "PNG": {"compress_level": 2},
     "WEBP": {"lossless": True},
     "JPEG": {"quality": 95},
@@ -139,15 +143,38 @@ def read_mask(path: Path, invert: bool = False) -> np.ndarray:
     return (level > level.max() / 2) ^ invert
 
 
-def write_picture(picture: Picture, path: Path) -> None:
+def write_picture(picture: Picture, path: Path, numbered: bool = False) -> None:
+    """A `numbered` draw is marked as one, so that a later run may replace it."""
     planes = [*picture.colours, *([] if picture.alpha is None else [picture.alpha])]
     image = Image.fromarray(planes[0] if len(planes) == 1 else np.stack(planes, -1))
     suffix = path.suffix.lower()
     if image.mode not in ("1", "L", "RGB") and suffix not in (".png", ".tif", ".tiff"):
         raise InputError(f"{path} could not keep the image's depth or transparency. Use .png.")
     form = Image.registered_extensions()[suffix] if suffix != ".png" else "PNG"
+    text = PngInfo()
+    text.add_text(*DRAW_MARK)
+    options = SAVE_OPTIONS.get(form, {}) | ({"pnginfo": text} if numbered else {})
     with atomic_file(path) as file:
-        image.save(file, form, icc_profile=picture.profile, **SAVE_OPTIONS.get(form, {}))
+        image.save(file, form, icc_profile=picture.profile, **options)
+
+
+def earlier_draws(folder: Path, stems: Iterable[str], count: int, overwrite: bool) -> list[Path]:
+    """Those of an earlier run that `count` new ones leave over. Refuses to replace other files."""
+    wanted = set(stems)
+    stale = []
+    for path in sorted(folder.glob("*-*.png")):
+        stem, _, number = path.stem.rpartition("-")
+        if stem not in wanted or not re.fullmatch(r"[1-9]\d*", number):
+            continue
+        with path.open("rb") as file:
+            is_draw = "\0".join(DRAW_MARK).encode() in file.read(1 << 16)
+        if is_draw and int(number) > count:
+            stale.append(path)
+        elif not (is_draw or overwrite) and int(number) <= count:
+            raise InputError(
+                f"A draw would replace {path}. Choose another --out, or add --overwrite."
+            )
+    return stale
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import pandas as pd
 from pyroimpute.config import columns_named
 from pyroimpute.errors import InputError, OrderError, some_of
 from pyroimpute.imputer import Imputer
-from pyroimpute.io import PARQUET_SUFFIXES
+from pyroimpute.io import TYPED_SUFFIXES, WORKBOOK_SUFFIXES
 from pyroimpute.io.filling import Advance, Part, Request, fill_parts
 from pyroimpute.io.tables import table_writer
 from pyroimpute.io.tables.base import Chunk, TableFile
@@ -96,16 +96,19 @@ class TableFiller:
         strangers = {name: list(labels) for name, labels in self._strangers.items()}
         source = "their neighbours" if self.schema.context_rows else "the model alone"
         empty = f"{self.empty_rows:,} row(s) had no value at all, and come from {source}."
-        footer = (
-            f"The last {len(self.table.footer)} row(s) are totals or bare separators, and are not "
-            "data. To have an empty row there drawn, write NA in one of its cells."
+        asides = (
+            f"{self.table.aside_rows:,} row(s) are totals, notes or bare separators, and are not "
+            "data. To have an empty row at the end drawn, write NA in one of its cells."
         )
-        others = [empty] * bool(self.empty_rows) + [footer] * bool(self.table.footer)
+        others = [empty] * bool(self.empty_rows) + [asides] * bool(self.table.aside_rows)
+        others += self.table.unmatched_notices()
         return table_notices(strangers, self._tallies) + others
 
     def write(self, out: Path, advance: Advance) -> None:
         request = self.request
-        typed = out.suffix.lower() in PARQUET_SUFFIXES
+        suffixes = {each.suffix.lower() for each in (out, self.table.path)}
+        # A sheet's cells go back as the text that they were read as.
+        typed = out.suffix.lower() in TYPED_SUFFIXES and not suffixes <= set(WORKBOOK_SUFFIXES)
 
         def write(index: int, rows: _Rows, draw: int, filled: pd.DataFrame) -> None:
             number = draw + 1  # in the long format, where the original is 0
@@ -196,12 +199,13 @@ class TableFiller:
         rows = TableData(self.schema, frame, None, self.table.text)
         frame = frame.copy(deep=False)
         for place, cells in zip(rows.places, rows.columns, strict=True):
+            numbers = cells.numbers if cells.coded is None else np.fmin(cells.numbers, cells.coded)
             if (
                 cells.column.is_numeric
                 and cells.limits is None
-                and not (np.abs(cells.numbers) > 2**53).any()
+                and not (np.abs(numbers) > 2**53).any()
             ):
-                frame.isetitem(place, cells.numbers)
+                frame.isetitem(place, numbers)
         return frame
 
     def _intervals(

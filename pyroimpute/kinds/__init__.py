@@ -48,4 +48,4 @@ def kind_of(data: Any, options: DataOptions) -> type[Schema]:
 def _axes(data: Any) -> int:
     if isinstance(data, Sequence) and not isinstance(data, str) and data:
         return 1 + _axes(data[0])
-    return getattr(data, "ndim", 0)
+    return getattr(data, "ndim", 2 * hasattr(data, "columns"))

@@ -45,6 +45,7 @@ class Schema(ABC):
     option: ClassVar[str] = "--array"  # with which `impute` fills it
     network_size: ClassVar[Any] = Any  # the type of its settings' `networks`
     partial_stage: ClassVar[type[PartialStage]] = PartialStage
+    threads: ClassVar[int | None] = None  # that suit its networks; None leaves the user's number
     shape: tuple[int, ...]  # of an item, as the networks see it
 
     @classmethod

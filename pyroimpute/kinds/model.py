@@ -1,7 +1,11 @@
 """A kind's networks, assembled into members, with the record of how they were trained."""
 
+import hashlib
+import os
+import shlex
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
+from pathlib import PurePath
 from typing import Any, cast
 
 from torch import nn
@@ -11,6 +15,8 @@ from pyroimpute.kinds.base import Schema
 from pyroimpute.sampling.inference import Member
 from pyroimpute.stages import CriticStage, PartialStage
 from pyroimpute.stages.critic import Critic
+
+PATH_OPTIONS = ("--data", "--mask", "--full")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +35,32 @@ class Record:
     validation: dict[str, float]
     command: str | None
     reading: dict[str, Any] = field(default_factory=dict)  # the options that the data was read with
+    data_digest: str | None = None  # of the data's path, which a model file does not hold
+
+    def without_paths(self) -> "Record":
+        """A path may name a person or a client, so only each file's own name is kept."""
+
+        def bare(word: str) -> str:
+            return PurePath(word).name if os.sep in word else word
+
+        words = shlex.split(self.command or "")
+        pairs = zip(["", *words], words, strict=False)
+        mask = {"mask": bare(self.reading["mask"])} if self.reading.get("mask") else {}
+        return replace(
+            self,
+            data=self.data and bare(self.data),
+            data_digest=self.data_digest or (self.data and _digest(self.data)),
+            command=shlex.join(bare(word) if flag in PATH_OPTIONS else word for flag, word in pairs)
+            or None,
+            reading=self.reading | mask,
+        )
+
+    def is_of(self, data: str) -> bool:
+        return data == self.data or _digest(data) == self.data_digest
+
+
+def _digest(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
 
 
 class Model(nn.Module):

@@ -66,9 +66,12 @@ def joined(world: World, device: torch.device) -> Iterator[torch.device]:
     if world.size == 1:
         yield device
         return
-    if device.type == "cuda":
-        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+    if gpus:
+        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus))
+    # NCCL needs a GPU for each process.
+    has_own_gpu = gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", world.size))
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo")
     try:
         yield device
     finally:

@@ -84,3 +84,36 @@ def test_plot_table(run, holed):
     assert "95% intervals held" in run("plot", "table", "--table", "in.csv", "--steps", 2)
     colours = np.asarray(Image.open("table.png").convert("RGB")).reshape(-1, 3)
     assert all((colours == colour).all(1).any() for colour in ((70, 130, 200), (209, 73, 91)))
+
+
+def tables(count=4):
+    random = np.random.default_rng(0)
+    group = np.repeat(np.arange(6), 30)
+    base = pd.DataFrame({"g": group, "x": random.normal(size=180), "k": random.integers(0, 3, 180)})
+    base["y"] = base.x + 4 * random.normal(size=6)[group] + 3 * random.normal(size=180)
+    base["t"], base["dead"] = random.exponential(size=180), np.arange(180) % 9 == 0
+    return [base.assign(x=base.x + 0.01 * random.normal(size=180)) for _ in range(count)]
+
+
+def test_each_kind_of_fit_gives_its_own_terms_and_degrees_of_freedom():
+    clustered = [
+        smf.ols("y ~ x", each).fit(cov_type="cluster", cov_kwds={"groups": each.g}, use_t=True)
+        for each in tables()
+    ]
+    assert pool(clustered).df.between(3, 5).all()
+    cox = [smf.phreg("t ~ x", each, status=each.dead).fit() for each in tables()]
+    assert list(pool(cox).index) == ["x"] and 15 < pool(cox).df["x"] < 19
+    mixed = [smf.mixedlm("y ~ x", each, groups=each.g).fit() for each in tables()]
+    assert pool(mixed).estimate["Group Var"] == pytest.approx(mixed[0].cov_re.iloc[0, 0], rel=0.01)
+    several = [smf.mnlogit("k ~ x", each).fit(disp=0) for each in tables()]
+    pooled = pool(several)
+    assert pooled.estimate[1, "x"] == pytest.approx(several[0].params.loc["x", 1], abs=0.01)
+    assert pooled.std_error[0, "x"] == pytest.approx(several[0].bse.loc["x", 0], rel=0.01)
+    with pytest.raises(InputError, match="identical"):
+        pool([clustered[0]] * 3)
+
+
+def test_a_lifelines_fit_counts_its_events():
+    lifelines = pytest.importorskip("lifelines")  # it would hold pandas back in every test
+    fits = [lifelines.CoxPHFitter().fit(each[["t", "dead", "x"]], "t", "dead") for each in tables()]
+    assert list(pool(fits).index) == ["x"] and 15 < pool(fits).df["x"] < 19

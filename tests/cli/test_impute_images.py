@@ -211,3 +211,23 @@ def test_mistakes_name_their_cause_and_change_nothing(run, words, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in run("impute", *words, fails=True)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_numbered_draws_replace_only_earlier_draws(run, examples):
+    words = [
+        "impute",
+        "--image",
+        examples / "digit.png",
+        "--mask",
+        examples / "mask.png",
+        "--out",
+        "d",
+    ]
+    run(*words, "--draws", 3)
+    Image.new("L", (4, 4)).save("d/digit-5.png")
+    run(*words, "--draws", 2)
+    assert sorted(each.name for each in Path("d").iterdir()) == [
+        f"digit-{k}.png" for k in (1, 2, 5)
+    ]
+    assert "digit-5.png" in run(*words, "--draws", 5, fails=True)
+    assert Image.open("d/digit-5.png").size == (4, 4)

@@ -1,5 +1,6 @@
 """What is common to table files: a survey in one pass, with a random sample to fit on."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,21 @@ from pyroimpute.kinds.table.schema import TableSchema
 
 CHUNK_CELLS = 200_000
 STRETCHES = 20
+REFIT = "The model was fitted on text that was not UTF-8, unlike {}. Fit it again with --encoding."
+
+
+def has_undecoded(text: str) -> bool:
+    return not text.isascii() and bool(re.search("[\udc80-\udcff]", text))
+
+
+def spellings_of(token: str) -> set[str]:
+    """A number may be written with more decimals or fewer, and with either mark."""
+    token = token.strip()
+    if not (parts := re.fullmatch(r"(-?\d+)(?:[.,](\d*?)0*)?", token)):
+        return {token}
+    whole, fraction = parts[1], parts[2] or ""
+    padded = {f"{whole}{mark}{fraction:0<{places}}" for mark in ".," for places in range(1, 9)}
+    return {token, *padded, *[whole] * (not fraction)}
 
 
 class Chunk(NamedTuple):
@@ -27,17 +43,48 @@ class Chunk(NamedTuple):
 
 class TableFile:
     path: Path
+    options: TableOptions
     names: list[str]
     rows: int  # without a sample, only roughly
     sample: pd.DataFrame  # if it was asked for
     stretches: pd.DataFrame | None = None  # of neighbouring rows, if the sample lacks some
-    footer: Sequence[Sequence[str]] = ()  # known once the file has been read through
+    aside_rows = 0  # totals, comments and the like; known once the file has been read through
     text: TextStyle | None = None
     notes: Sequence[str] = ()  # choices made in reading it, which the user should know of
     own_columns: Sequence[str] = ()  # the format's, not the user's
+    matched: frozenset[str] = frozenset()  # those of the user's tokens that some cell holds
 
     def chunks(self) -> Iterator[Chunk]:
         raise NotImplementedError
+
+    def is_undecoded(self) -> bool:
+        """Whether it has 8-bit text of no known encoding, which is carried through as it is."""
+        return False
+
+    def check_encoding(self, texts: Sequence[str]) -> None:
+        """That a model's names and labels can stand beside the file's own text."""
+        if has_undecoded("".join(texts)) and not self.text:
+            raise InputError(REFIT.format(self.path))
+
+    def _with_tokens_missing(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """For a file with types: the cells that equal what `--missing` names become holes."""
+        tokens = self.options.file.missing_tokens
+        for place, (_, cells) in enumerate(frame.items() if tokens else ()):
+            if isinstance(cells.dtype, pd.ArrowDtype):
+                continue
+            texts = cells.astype(str).str.removesuffix(" 00:00:00")
+            for token in tokens:
+                if (holes := texts.isin(spellings_of(token)) & cells.notna()).any():
+                    frame.isetitem(place, cells := cells.mask(holes))
+                    self.matched |= {token}
+        return frame
+
+    def unmatched_notices(self) -> list[str]:
+        """Known once the file has been read through."""
+        tokens = [
+            each for each in self.options.file.missing_tokens if each and each not in self.matched
+        ]
+        return [f"No cell is {token!r}, which --missing names." for token in tokens]
 
     def training_rows(self) -> FileRows:
         def indexed(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,57 +1,97 @@
-"""Finding a text table's separator, header row, quoting, decimal mark and holes."""
+"""Finding a text table's separator, header row, quoting and decimal mark."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import pairwise, takewhile, zip_longest
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from pyroimpute.errors import InputError, some_of
-from pyroimpute.kinds.table.schema import TableSchema
-from pyroimpute.kinds.table.spelling import NUMBER, decimal_votes, looks_dated
+from pyroimpute.config import FileOptions
+from pyroimpute.errors import InputError
+from pyroimpute.kinds.table.spelling import NUMBER, decimal_votes
 
 SEPARATORS = "\t;|,"  # a tie goes to the first: commas also occur in numbers and in prose
-TOTAL = re.compile(r"(grand )?totals?:?|sum:?|```", re.IGNORECASE)
+TOTAL = re.compile(
+    r"((grand |sub-?)?totals?( \(.*\))?|summe|gesamt|overall"
+    r"|sum|averages?|avg\.?|mean|median):?|```",
+    re.IGNORECASE,
+)
+NOTE = re.compile(
+    r"(sources?|notes?|data|generated|exported|downloaded|updated|last|copyright)\b.*[ :].|[*©(\[]",
+    re.IGNORECASE,
+)
+COMMENT = re.compile(r"#(?!N/A)")
 HEAD_LINES = 200
 MAX_TITLE_ROWS = 30
 BOM = "\ufeff"
 # In a column of numbers or dates, these can only mean that the value is missing.
 MISSING_TOKENS = frozenset(
-    {"?", ".", "-", "--", "#N/A", "<NA>", "NaN", "NaT", "None", "\\N"}
+    {
+        "?",
+        ".",
+        "-",
+        "--",
+        "#N/A",
+        "<NA>",
+        "NaN",
+        "NaT",
+        "None",
+        "\\N",
+        "#DIV/0!",
+        "#VALUE!",
+        "#NULL!",
+        "0000-00-00",
+    }
     | {case(word) for word in ("na", "n/a", "nan", "null") for case in (str.lower, str.upper)}
 )
-ALWAYS_LABELS = frozenset({"None", "-"})
-
-
-def open_text(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str  # with the space that follows it, if one always does
-    line_end: str
-    bom: str
-    title: Sequence[str]  # the lines above the header, as written
-    header: Sequence[str]  # its lines, as written; none if the file has no header
     names: Sequence[str]
-    quoted: Sequence[bool]  # for each column, whether its cells are quoted without need
-    has_totals: bool  # as a label of ordinary rows, so that the last is no footer
+    line_end: str = "\n"
+    bom: str = ""
+    title: Sequence[str] = ()  # the lines above the header, as written
+    header: Sequence[str] = ()  # its lines, as written; none if the file has no header
+    units: Sequence[str] = ()  # lines below it that are not data
+    quoted: Sequence[bool] = ()  # for each column, whether its cells are quoted without need
+    has_totals: bool = False  # as a label of ordinary rows, so that the last is no footer
+    has_hashes: bool = False  # likewise at the start of ordinary rows, which are no comments
+    spans: Sequence[tuple[int, int]] = ()  # of aligned columns: where each starts and ends
+    flush_right: Sequence[bool] = ()
+    is_sliced: bool = False  # some of their cells are blank or hold spaces
+
+    @property
+    def lines_above(self) -> int:
+        return len(self.title) + len(self.header) + len(self.units)
 
     def reader(self, lines: Iterable[str]) -> Any:
+        if self.is_sliced:
+            lines = ("\t".join(_sliced(line, self.spans)) for line in lines if line.strip())
+            return csv.reader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)
         delimiter = self.separator[0]
-        spaced = len(self.separator) > 1
+        spaced = self.separator[-1] == " "
         return csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+
+
+def _sliced(line: str, spans: Sequence[tuple[int, int]]) -> list[str]:
+    cuts = [(before[1] + after[0]) // 2 for before, after in pairwise(spans)]
+    if any(line[cut : cut + 1].strip() for cut in cuts):
+        raise InputError(f"The line {line.strip()[:80]!r} is not aligned with those above it.")
+    return [line[start:end].strip() for start, end in pairwise([0, *cuts, None])]
 
 
 def _records(lines: Sequence[str], separator: str) -> list[tuple[int, int, list[str]]]:
     """Each row that is not blank, after the numbers of the lines at which it starts and ends."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    bare = (line.strip() for line in lines) if separator == " " else lines
+    reader = csv.reader(bare, delimiter=separator, skipinitialspace=True)
     records = []
     start = 0
     try:
@@ -70,43 +110,163 @@ def _usual_width(records: Sequence[tuple[int, int, list[str]]]) -> tuple[int, in
     return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
 
 
-def find_dialect(path: Path) -> Dialect:
-    with open_text(path) as file, path.open("rb") as raw:
-        lines = list(islice(file, HEAD_LINES))
-        bom = BOM * (raw.read(3) == BOM.encode())
+def find_dialect(lines: list[str], path: Path, options: FileOptions) -> Dialect:
+    """From a file's first lines."""
+    bom = BOM * "".join(lines[:1]).startswith(BOM)
+    lines = [*(line.removeprefix(BOM) for line in lines[:1]), *lines[1:]]
     text = "".join(lines)
     if text[:200].count("\0") > len(text[:200]) / 8 or text.startswith(("PK\3\4", "\x1f\udc8b")):
         raise InputError(
-            f"{path} is not 8-bit text: it may be UTF-16, a workbook or compressed. Save it as "
-            '"CSV UTF-8".'
+            f"{path} is not 8-bit text. If it is UTF-16, give --encoding utf-16. If it is a "
+            "workbook or compressed, end its name in .xlsx, .zip or .gz."
         )
-    parsed = {separator: _records(lines, separator) for separator in SEPARATORS}
-    separator = max(SEPARATORS, key=lambda each: _usual_width(parsed[each])[1] or (each == ",") / 2)
-    if not (records := parsed[separator]):
+    if not text.strip():
         raise InputError(f"{path} is empty.")
+    separator = options.separator or _separator(lines, options.decimal)
+    records = _records(lines, separator)
+    spans = _spans(lines, records) if separator == " " else []
+    if is_sliced := bool(spans) and any(len(cells) != len(spans) for *_, cells in records):
+        records = [(start, end, _sliced(lines[start], spans)) for start, end, _ in records]
+    if not records:
+        raise InputError(f"Cannot read the first line of {path}. Look for a stray quotation mark.")
     width = _usual_width(records)[0]
     place = _header_place(records, width)
     start, end, names = records[place]
     below = [cells for *_, cells in records[place + 1 :]]
-    if _is_data(names, below):
+    if not (options.header if options.header is not None else not _is_data(names, below)):
+        _check_no_header(records[:place], width, path, options)
         end = start
         below = [names, *below]
         names = [f"V{k + 1}" for k in range(width)]
-    elif len(names) == width - 1:  # a separator ends each row, or R has written row names
-        ended = not any(cells[-1] for cells in below if len(cells) == width)
-        names = [*names, ""] if ended else ["", *names]
+    elif len(names) == width - 1:
+        names = _completed(names, below, path)
+    units = takewhile(lambda each: _is_units(each[2], below), records[place + 1 : place + 3])
+    last = max((each[1] for each in units if end > start), default=end)
     first = lines[start].rstrip()
-    spaced = separator != "\t" and 0 < first.count(separator + " ") == first.count(separator)
+    spaced = separator not in "\t " and 0 < first.count(separator + " ") == first.count(separator)
+    body = lines[last:]
     return Dialect(
         separator + " " * spaced,
-        re.findall(r"\r\n|\r|\n|$", lines[start])[0] or "\n",
-        bom,
-        lines[:start],
-        lines[start:end],
         [name or f"Unnamed: {k}" for k, name in enumerate(names)],
-        [_quoted(k, below, "".join(lines[end:])) for k in range(len(names))],
-        sum(any(map(TOTAL.fullmatch, cells)) for cells in below) > 1,
+        line_end=re.findall(r"\r\n|\r|\n|$", lines[start])[0] or "\n",
+        bom=bom,
+        title=lines[:start],
+        header=lines[start:end],
+        units=lines[end:last],
+        quoted=[_quoted(k, below, "".join(body)) for k in range(len(names))],
+        has_totals=max(
+            Counter(
+                _opening(cells) for cells in below if TOTAL.fullmatch(_opening(cells))
+            ).values(),
+            default=0,
+        )
+        > 1,
+        has_hashes=sum(bool(COMMENT.match(cells[0])) and len(cells) == width for cells in below)
+        > max(2, len(below) / 5),
+        spans=spans,
+        flush_right=[
+            sum(bool(line[a : a + 1].strip()) for line in lines)
+            < sum(bool(line[b - 1 : b].strip()) for line in lines)
+            for a, b in spans
+        ],
+        is_sliced=is_sliced,
     )
+
+
+def _opening(cells: Sequence[str]) -> str:
+    return next((cell.strip() for cell in cells if cell.strip()), "")
+
+
+def _separator(lines: Sequence[str], decimal: str | None) -> str:
+    lines = [line for line in lines if not line.startswith("# ")] or lines
+    parsed = {separator: _records(lines, separator) for separator in SEPARATORS + " "}
+    rows = {separator: _usual_width(records)[1] for separator, records in parsed.items()}
+    separator = max(SEPARATORS, key=lambda each: rows[each] or (each == ",") / 2)
+    # One column of 71,8 and 84,9 has no separator, unless its first numbers count the rows.
+    cells = [cells for *_, cells in parsed[","]]
+    if separator == "," and cells and (len(cells[0]) == 1 or decimal == ","):
+        numbers = [bool(re.fullmatch(r"-?[\d.]+(,\d+)?", ",".join(row))) for row in cells[1:]]
+        if np.mean(numbers or 0) > 0.5 and [row[0] for row in cells[1:4]] != ["1", "2", "3"]:
+            separator = ";"
+    if 2 * rows[separator] > len(parsed[separator]):
+        return separator
+    words = [row for *_, row in parsed[" "][1:]]
+    counted = [row for row in words if len(row) > 1 and any(map(NUMBER.fullmatch, row))]
+    is_table = (
+        2 * len(counted) > len(words) > 1 and max(len(row) for *_, row in parsed[" "][:3]) > 1
+    )
+    return (
+        " "
+        if is_table and (rows[" "] > 0.9 * len(words) or _spans(lines, parsed[" "]))
+        else separator
+    )
+
+
+def _spans(
+    lines: Sequence[str], records: Sequence[tuple[int, int, list[str]]]
+) -> list[tuple[int, int]]:
+    """Of columns that are aligned: stretches between places that every line leaves blank."""
+    own = [lines[start].rstrip() for start, *_ in records]
+    if not any("  " in line for line in own):
+        return []
+    inked = "".join(
+        "x" if "".join(marks).strip() else " " for marks in zip_longest(*own, fillvalue="")
+    )
+    spans: list[tuple[int, int]] = []
+    for start, end in (found.span() for found in re.finditer("x+", inked)):
+        # A cell's second word has no name above it, and a name's has no cells below.
+        goes_on = (
+            not own[0][start:end].strip()
+            or not "".join(line[start:end] for line in own[1:]).strip()
+        )
+        spans.append((spans.pop()[0] if spans and goes_on else start, end))
+    return spans if len(spans) > 1 else []
+
+
+def _check_no_header(
+    above: Sequence[tuple[int, int, list[str]]], width: int, path: Path, options: FileOptions
+) -> None:
+    names = above[-1][2] if above and options.header is None else []
+    if 1 < len(names) < width and _is_header(names) and not COMMENT.match(names[0]):
+        raise InputError(
+            f"The header of {path} has {len(names)} names, but its rows have {width} cells. Name "
+            "every column. If that line is only a title, give --no-header."
+        )
+
+
+def _completed(names: list[str], below: Sequence[Sequence[str]], path: Path) -> list[str]:
+    """A header that is one name short: a separator ends each row, or R has written row names."""
+    if not any(cells[-1] for cells in below if len(cells) > len(names)):
+        return [*names, ""]
+    firsts = [cells[0] for cells in below]
+    counts = all(map(str.isdecimal, firsts)) and sorted(firsts, key=int) == firsts
+    if len(set(firsts)) == len(firsts) and (counts or not any(map(NUMBER.fullmatch, firsts))):
+        return ["", *names]
+    raise InputError(
+        f"The header of {path} has {len(names)} name(s), but its rows have {len(names) + 1} cells. "
+        "Name every column, or say how it is written with --sep and --decimal."
+    )
+
+
+def _numeric_places(below: Sequence[Sequence[str]], width: int) -> list[int]:
+    return [
+        k
+        for k in range(width)
+        if 2 * sum(bool(NUMBER.fullmatch(row[k])) for row in below if k < len(row)) > len(below)
+    ]
+
+
+def _is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row under the header has words, and no value, where the others have numbers."""
+    numeric = _numeric_places(below, len(cells))
+    own = [cells[k] for k in numeric if cells[k] not in ("", *MISSING_TOKENS)]
+    if not own or any(
+        re.fullmatch(r"[<>≤≥=]* ?[-+]?([\d.,]+|inf)|.?\d[\d.,]*.?", cell) for cell in own
+    ):
+        return False
+    others = [(k, cell) for k, cell in enumerate(cells) if cell and k not in numeric]
+    usual = any(row[k : k + 1] == [cell] for k, cell in others for row in below[2:])
+    return (len(own) > 1 and not usual) or all(cell[0] in "([-" for _, cell in others)
 
 
 def _header_place(records: Sequence[tuple[int, int, list[str]]], width: int) -> int:
@@ -121,7 +281,14 @@ def _header_place(records: Sequence[tuple[int, int, list[str]]], width: int) -> 
         after = records[place + 1 : place + 2]
         # Export details such as "Exported,2024-01-01" can be as wide as a narrow table.
         detail = after and named <= 2 and (len(cells) < width or after[0][0] > end)
-        aside = cells[0].startswith(("# ", "sep=")) or (detail and _is_header(after[0][2]))
+        # A line with a hash may be the header itself, as numpy writes it.
+        comment = (
+            COMMENT.match(cells[0])
+            and after
+            and (len(cells) != width or COMMENT.match(after[0][2][0]) or _is_header(after[0][2]))
+            and cells[0] != "#"
+        )
+        aside = comment or cells[0].startswith("sep=") or (detail and _is_header(after[0][2]))
         if (full or _is_data(cells, [])) and not aside:
             return place
     return 0
@@ -133,19 +300,35 @@ def _is_header(cells: Sequence[str]) -> bool:
 
 def _is_data(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a first row has numbers wherever the others do, and they are not years or 0, 1, 2."""
-    numeric = [
-        cell
-        for k, cell in enumerate(cells)
-        if not below
-        or 2 * sum(bool(NUMBER.fullmatch(row[k])) for row in below if k < len(row)) > len(below)
-    ]
+    places = _numeric_places(below, len(cells)) if below else list(range(len(cells)))
+    numeric = [cells[k] for k in places]
     numbers = [cell for cell in numeric if cell and cell not in MISSING_TOKENS]
     if not numbers or not all(map(NUMBER.fullmatch, numbers)):
+        return False
+    if below and len(numbers) == len(numeric) and _names_a_scale(cells, places, below):
         return False
     if len(numbers) >= len(numeric) - (not cells[0]) and all(map(str.isdecimal, numbers)):
         whole = list(map(int, numbers))  # pandas leaves the cell above its index empty
         return len(whole) < 2 or whole != sorted(set(whole)) or 1 < whole[0] < 1800
     return True
+
+
+def _names_a_scale(cells: Sequence[str], places: list[int], below: Sequence[Sequence[str]]) -> bool:
+    """Such as wavelengths: numbers that rise or fall along the row, unlike those under them."""
+
+    def numbers(row: Sequence[str]) -> np.ndarray:
+        own = [row[k].replace(",", ".") if k < len(row) else "" for k in places]
+        return pd.to_numeric(np.array(own, object), errors="coerce").astype(float)
+
+    own, rest = numbers(cells), pd.DataFrame(map(numbers, below))
+    steps = np.diff(own)
+    if len(own) < 2 or len(rest) < 5 or not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    low, high = rest.min().to_numpy(), rest.max().to_numpy()
+    outside = (own < 2 * low - high) | (own > 2 * high - low)
+    alike = ((rest.diff(axis=1).iloc[:, 1:] * steps).fillna(1) > 0).all(axis=1).mean() > 0.2
+    even = np.ptp(steps) <= 1e-6 * abs(steps[0])
+    return bool(outside.mean() > 0.5 or (not alike and len(own) >= (4 if even else 8)))
 
 
 def _quoted(column: int, rows: Sequence[Sequence[str]], text: str) -> bool:
@@ -170,93 +353,9 @@ def decimal_mark(columns: Iterable[Sequence[str]], separator: str) -> str | None
         own = decimal_votes(cells)
         votes[","] += own[","] > own["."]
         votes["."] += own["."] > own[","]
-        if own[".,"] >= 3 and not own["."] + own[","]:
+        if own[".,"] >= (1 if separator[0] == ";" else 3) and not own["."] + own[","]:
             # 950 beside 1.234 and 2.500 is in thousands: as decimals, they would have equal places.
             mark = "." if any("." in cell for cell in cells) else ","
             in_thousands = own[".,"] < sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
             votes[".,".replace(mark, "") if in_thousands else mark] += 1
     return max(".,", key=votes.__getitem__) if votes.total() else None
-
-
-def _bare(cells: list[str]) -> list[str]:
-    joined = "\0".join(["", *cells, ""])
-    spaced = "\t" in joined or (" " in joined and (" \0" in joined or "\0 " in joined))
-    return [cell.strip() for cell in cells] if spaced else cells
-
-
-class HoleFinder:
-    """Which cells are holes. Among labels that takes thought: NA may be Namibia.
-
-    `note` every cell, `decide` once, and then `holes` can tell.
-    """
-
-    def __init__(self, names: Sequence[str], chosen: Collection[str]) -> None:
-        self.names = names
-        self.chosen = {token.strip() for token in chosen}
-        self.tokens = sorted({"", *MISSING_TOKENS, *self.chosen})
-        self.codes = {token: code for code, token in enumerate(self.tokens, 1)}
-        self.held = np.zeros((len(names), 1 + len(self.tokens)), bool)
-        self.missing = np.ones_like(self.held)  # until decided, any token is a hole
-        self.missing[:, 0] = False
-
-    def _places(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[int]]:
-        """The rows and columns of the cells that are tokens, and their codes."""
-        # In the order in which they were read, which is the order in which they lie in memory.
-        flat = _bare(cells.ravel().tolist())
-        found = np.frombuffer(bytes(map(self.codes.__contains__, flat)), bool).nonzero()[0]
-        rows, columns = np.divmod(found, cells.shape[1])
-        return rows, columns, [self.codes[flat[place]] for place in found.tolist()]
-
-    def note(self, cells: np.ndarray) -> None:
-        _, columns, codes = self._places(cells)
-        self.held[columns, codes] = True
-
-    def holes(self, cells: np.ndarray) -> np.ndarray:
-        holes = np.zeros(cells.shape, bool)
-        rows, columns, codes = self._places(cells)
-        holes[rows, columns] = self.missing[columns, codes]
-        return holes
-
-    @property
-    def saw_empty_cell(self) -> bool:
-        named = [not name.startswith("Unnamed: ") for name in self.names]
-        return bool(self.held[named, self.codes[""]].any())
-
-    def decide(self, values: Sequence[Sequence[str]], schema: TableSchema | None) -> list[str]:
-        """From a sample of each column's other cells. Returns what the user should be told."""
-        columns = {column.name.casefold(): column for column in schema.filled} if schema else {}
-        known = [columns.get(name.casefold()) for name in self.names]
-        held = [{token for token in self.tokens if own[self.codes[token]]} for own in self.held]
-        numeric = [
-            not column.levels if column else _mostly_numeric(cells)
-            for column, cells in zip(known, values, strict=True)
-        ]
-        # A token among labels is missing if the file plainly uses it so.
-        in_use = set() if self.saw_empty_cell else {"NA"}
-        for column, number, cells, own in zip(known, numeric, values, held, strict=True):
-            in_use |= own if number and (cells or column) else set()
-        verdicts: dict[tuple[str, bool], list[str]] = {}
-        for place, (name, column) in enumerate(zip(self.names, known, strict=True)):
-            among_labels = (
-                set()
-                if self.chosen
-                else in_use - ALWAYS_LABELS - set(column.codes if column else ())
-            )
-            tokens = {"", *self.chosen, *(MISSING_TOKENS if numeric[place] else among_labels)}
-            self.missing[place, 1:] = [token in tokens for token in self.tokens]
-            for token in () if numeric[place] else sorted(held[place] - {""}):
-                verdicts.setdefault((token, token in tokens), []).append(name)
-        return [_verdict(token, missing, names) for (token, missing), names in verdicts.items()]
-
-
-def _mostly_numeric(cells: Sequence[str]) -> bool:
-    return 2 * sum(bool(NUMBER.fullmatch(cell) or looks_dated(cell)) for cell in cells) >= len(
-        cells
-    )
-
-
-def _verdict(token: str, missing: bool, names: Sequence[str]) -> str:
-    where = f"{token} in {some_of(names)}"
-    if missing:
-        return f"{where} is read as missing. If it is a label, give --missing ''."
-    return f"{where} is read as a label. If it means missing, give --missing '{token}'."

@@ -1,6 +1,8 @@
 """Parquet files, and folders of them."""
 
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -8,7 +10,9 @@ import pandas as pd
 
 from pyroimpute.config import TableOptions
 from pyroimpute.errors import InputError, MissingExtraError
+from pyroimpute.io import parquet_files
 from pyroimpute.io.tables.base import Chunk, TableFile
+from pyroimpute.kinds.table.frames import from_arrow
 from pyroimpute.kinds.table.schema import TableSchema
 
 
@@ -16,15 +20,13 @@ def arrow() -> Any:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise MissingExtraError("Parquet", "pyarrow") from None
+        raise MissingExtraError("Parquet", "parquet") from None
     return pyarrow
 
 
-def _nullable(kind: Any) -> Any:
-    """By default pandas would turn integers with holes into floats, and lose digits."""
-    if arrow().types.is_integer(kind):
-        return pd.api.types.pandas_dtype(str(kind).replace("u", "U").replace("int", "Int"))
-    return pd.BooleanDtype() if arrow().types.is_boolean(kind) else None
+def _in_order(path: Path) -> list[Any]:
+    """So that part-2 comes before part-10."""
+    return [int(each) if each.isdecimal() else each for each in re.split(r"(\d+)", str(path))]
 
 
 class ParquetTable(TableFile):
@@ -32,14 +34,20 @@ class ParquetTable(TableFile):
         self, path: Path, options: TableOptions, schema: TableSchema | None, sampled: bool
     ) -> None:
         self.path = path
-        self.files = sorted(path.glob("*.parquet")) if path.is_dir() else [path]
+        self.options = options
+        self.files = sorted(parquet_files(path), key=_in_order) if path.is_dir() else [path]
         if not self.files:
             raise InputError(f"There are no .parquet files in {path}.")
-        self.arrow_schema = self._open(self.files[0]).schema_arrow
+        with self._reading():
+            self.arrow_schema, self.partitions = self._layout()
+            self.rows = sum(arrow().parquet.read_metadata(file).num_rows for file in self.files)
         self.names = self.arrow_schema.names
         index = (self.arrow_schema.pandas_metadata or {}).get("index_columns", [])
         self.own_columns = [name for name in index if isinstance(name, str)]
-        self.rows = sum(self._open(file).metadata.num_rows for file in self.files)
+        unused = ("passed through", "ignored")
+        self.opaque = (
+            [each.name for each in schema.columns if each.role in unused] if schema else []
+        )
         if sampled or not self.rows:
             self.sample = self._survey((chunk.frame for chunk in self.chunks()), options, schema)
 
@@ -47,22 +55,62 @@ class ParquetTable(TableFile):
     def chunk_rows(self) -> int:
         return 8 * super().chunk_rows  # a cell is that much smaller than as text
 
-    def _open(self, path: Path) -> Any:
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            return arrow().parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-        except (ValueError, OSError) as error:
-            raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+            yield
+        except (arrow().ArrowException, OSError) as error:
+            raise InputError(f"Cannot read {self.path} as Parquet: {error}") from error
+
+    def _layout(self) -> tuple[Any, list[dict[str, Any]]]:
+        """Types that hold every file's, and for each file the values that its folders name."""
+        pa = arrow()
+        schemas = [pa.parquet.read_schema(file) for file in self.files]
+        if not self.path.is_dir():
+            return schemas[0], [{}]
+        import pyarrow.dataset as datasets
+
+        dataset = datasets.dataset(
+            list(map(str, self.files)), partitioning="hive", partition_base_dir=str(self.path)
+        )
+        partitions = [
+            datasets.get_partition_keys(each.partition_expression)
+            for each in dataset.get_fragments()
+        ]
+        unified = pa.unify_schemas(schemas, promote_options="permissive")
+        for field in dataset.schema:
+            unified = unified if field.name in unified.names else unified.append(field)
+        return unified, partitions
 
     def chunks(self) -> Iterator[Chunk]:
         first = 1
-        for path in self.files:
-            with self._open(path) as file:
-                if file.schema_arrow.names != self.names:
-                    raise InputError(f"{path} has other columns than {self.files[0]}.")
+        for table in self._tables():
+            as_written = from_arrow(table, self.opaque)
+            as_written.index = pd.RangeIndex(first, first := first + len(as_written))
+            yield Chunk(self._with_tokens_missing(as_written.copy(deep=False)), as_written)
+
+    def _tables(self) -> Iterator[Any]:
+        """Small files are joined, since each chunk has a fixed cost."""
+        pa = arrow()
+        waiting: list[Any] = []
+        for path, partition in zip(self.files, self.partitions, strict=True):
+            with (
+                self._reading(),
+                pa.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file,
+            ):
                 for batch in file.iter_batches(self.chunk_rows):
-                    frame = batch.to_pandas(types_mapper=_nullable, ignore_metadata=True)
-                    frame.index = pd.RangeIndex(first, first := first + len(frame))
-                    yield Chunk(frame, frame)
+                    columns = [
+                        batch.column(field.name).cast(field.type)
+                        if field.name in batch.schema.names
+                        else pa.repeat(pa.scalar(partition.get(field.name), field.type), len(batch))
+                        for field in self.arrow_schema
+                    ]
+                    waiting.append(pa.RecordBatch.from_arrays(columns, self.names))
+                    if sum(map(len, waiting)) >= self.chunk_rows:
+                        yield pa.Table.from_batches(waiting)
+                        waiting = []
+        if waiting:
+            yield pa.Table.from_batches(waiting)
 
 
 class ParquetWriter:
@@ -79,7 +127,11 @@ class ParquetWriter:
         if self.writer is None:
             fields = [self._field(str(name), cells) for name, cells in frame.items()]
             arrow_schema = pa.schema(fields, None if self.long else self.source.metadata)
-            self.writer = pa.parquet.ParquetWriter(self.file, arrow_schema)
+            # Seeking repeats among real numbers takes longer than all the rest of the writing.
+            repeating = [each.name for each in fields if not pa.types.is_floating(each.type)]
+            self.writer = pa.parquet.ParquetWriter(
+                self.file, arrow_schema, use_dictionary=repeating
+            )
         arrow_schema = self.writer.schema
         arrays = [
             pa.array(

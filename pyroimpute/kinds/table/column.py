@@ -27,6 +27,7 @@ FORMS = {
 }
 FILLED_ROLES = ("modelled", "constant", "copy")
 MAX_LEVELS = 1000
+TICK_BOX = "tick box"  # the type of a constant column whose blanks mean no
 
 Spelling = NumberSpelling | DateSpelling
 
@@ -121,7 +122,7 @@ class Column:
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnData:
-    """One column of one table. `numbers` is NaN in the holes, and at labels never seen."""
+    """One column of one table. `numbers` is NaN in the holes, and at cells not to be used."""
 
     column: Column
     series: pd.Series
@@ -130,6 +131,7 @@ class ColumnData:
     as_cells: Callable[[np.ndarray], Any]  # from numbers, to cells as this series holds them
     strangers: Sequence[Any] = ()  # the labels never seen
     limits: np.ndarray | None = None  # (2, n): of censored cells, which count as holes, and NaN
+    coded: np.ndarray | None = None  # the cells that hold a code for no value, and NaN
 
     def filled(self, numbers: np.ndarray, wanted: np.ndarray) -> Any:
         """The column's cells, with `numbers` in the `wanted` holes. A NaN leaves one empty."""

@@ -4,17 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from msgspec import Meta
 from pandas.api import types
 
 from pyroimpute.config import Bounds
 from pyroimpute.errors import InputError
+from pyroimpute.kinds.table import meanings
 from pyroimpute.kinds.table.censoring import Censored
 from pyroimpute.kinds.table.column import (
     MAX_LEVELS,
+    TICK_BOX,
     Column,
     ColumnData,
     Level,
@@ -26,6 +29,7 @@ from pyroimpute.kinds.table.column import (
     level_of,
     refuse_cell,
 )
+from pyroimpute.kinds.table.meanings import FEW_LEVELS, ID_NAME
 from pyroimpute.kinds.table.scale import fit_scale, grid_of
 from pyroimpute.kinds.table.spelling import (
     DateSpelling,
@@ -37,9 +41,6 @@ from pyroimpute.kinds.table.spelling import (
     seconds_of,
 )
 
-ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|uuid|guid)(?:$|[\W_])|[a-z](?:Id|ID)$|^(?:Unnamed: 0)?$")
-TEXT_NAME = re.compile(r"name|comment|note|text|descr|title|address|mail|phone|url", re.IGNORECASE)
-FEW_LEVELS = 20
 FEW_ANSWERS = 10
 LEAST_WITHIN_BOUNDS = 0.1  # of the values
 
@@ -49,6 +50,7 @@ class NumberColumn(Column):
     form = "number"
 
     spelling: NumberSpelling | None = None  # in training, if its cells were text
+    sentinels: Annotated[tuple[float, ...], Meta(max_length=16)] = ()  # codes for no value
 
     @classmethod
     def recognise(cls, raw: RawColumn) -> Column | None:
@@ -62,12 +64,26 @@ class NumberColumn(Column):
             spelling, values = parsed
         else:
             return None
-        if cls is NumberColumn and not (raw.declared or raw.bounds) and _is_id(raw.name, values):
-            return LabelColumn.recognise(raw, numbered=True)
-        column = cls(**raw.known, type=cls.form, spelling=spelling)
-        column = replace(column, bounds=column._checked_bounds(raw.bounds or (None, None)))
+        if cls is NumberColumn and not (raw.declared or raw.bounds):
+            if form := meanings.compact_dates(values):
+                dates = DateSpelling(form)
+                return DateColumn.of(raw, dates, dates.read(_as_digits(values)))
+            if (numbered := meanings.is_id(raw.name, values)) or meanings.is_coded(
+                raw.name, values
+            ):
+                return LabelColumn.recognise(raw, numbered)
+        return cls.of(raw, spelling, values)
+
+    @classmethod
+    def of(cls, raw: RawColumn, spelling: Any, values: np.ndarray) -> Column:
+        sentinels = meanings.sentinels(values, cls.form == "date")
+        values = values[~np.isin(values, sentinels)]
+        own = cls(**raw.known, type=cls.form, spelling=spelling, sentinels=sentinels)
+        usual = meanings.calendar_bounds(raw.name, values) if own.is_numeric else (None, None)
+        own = replace(own, bounds=own._checked_bounds(raw.bounds or usual))
         dtype = getattr(raw.series.dtype, "numpy_dtype", raw.series.dtype)
-        return column.fitted(values, single=dtype in (np.float32, np.float16))
+        column = own.fitted(values, single=dtype in (np.float32, np.float16))
+        return _as_tick_box(column, f"{column.constant:g}", raw)
 
     @classmethod
     def _parsed(cls, raw: RawColumn) -> tuple[Any, np.ndarray] | None:
@@ -76,7 +92,7 @@ class NumberColumn(Column):
         numeric = raw.declared == "numeric"
         censored = Censored.of(cells) if cls is NumberColumn else None
         cells = censored.cells if censored else cells
-        if not numeric and _are_codes(sample_of(cells)):
+        if not numeric and meanings.are_codes(sample_of(cells)):
             return None
         if not (spelling := cls.spelling_of(cells, raw.name, raw.text)):
             return None
@@ -128,7 +144,10 @@ class NumberColumn(Column):
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
             numbers = np.where(holes, np.nan, series.to_numpy(float))
             _refuse(self.name, np.isinf(numbers), series, "")
-            if not self.is_numeric:
+            if self._is_compact:
+                numbers[~holes] = self.usual_spelling(None).read(_as_digits(numbers[~holes]))
+                _refuse(self.name, ~holes & np.isnan(numbers), series, "a date")
+            elif not self.is_numeric:
                 _refuse(self.name, ~holes, series, f"a {self.form}")
         else:
             observed = series[~holes]
@@ -147,7 +166,15 @@ class NumberColumn(Column):
             if _is_mixed(series):  # numbers, with text only where it must be
                 spelling = example = None
 
+        coded = None
+        if codes := self._sentinels_among(numbers):
+            coded = np.where(np.isin(numbers, codes), numbers, np.nan)
+            numbers[~np.isnan(coded)] = np.nan
+
         def as_cells(values: np.ndarray) -> Any:
+            if self._is_compact and form_of(series.dropna()) == "number":
+                digits = np.array(self.usual_spelling(None).write(values, 0), float)
+                return NumberColumn.as_held(self, digits, series, example)
             if not (spelling or text or isinstance(series.dtype, pd.StringDtype)):
                 return self.as_held(values, series, example)
             own = spelling or (text and text.found.get(self.name)) or self.usual_spelling(text)
@@ -160,7 +187,25 @@ class NumberColumn(Column):
             numbers=numbers,
             as_cells=as_cells,
             limits=limits,
+            coded=coded,
         )
+
+    def _sentinels_among(self, numbers: np.ndarray) -> list[float]:
+        """Training's, and any value like a code that lies far from all that training saw."""
+        found = [code for code in self.sentinels if (numbers == code).any()]
+        if self.scale:
+            low, high = self.scale.knots[0], self.scale.knots[-1]
+            far = np.unique(
+                numbers[(numbers < 3 * low - 2 * high) | (numbers > 3 * high - 2 * low)]
+            )
+            coded = (each for each in far.tolist() if abs(each) > 10 and each not in found)
+            found += (each for each in coded if meanings.looks_like_code(each, self.form == "date"))
+        return found
+
+    @property
+    def _is_compact(self) -> bool:
+        """Whether it holds dates as whole numbers."""
+        return getattr(self.spelling, "format", "") in ("%Y%m%d", "%Y%m")
 
     def _censored(self, observed: pd.Series) -> Censored | None:
         if self.role != "modelled" or not self.is_numeric:
@@ -214,7 +259,9 @@ class NumberColumn(Column):
     def as_held(self, values: np.ndarray, series: pd.Series, example: Any) -> Any:
         """Numbers as `series` holds them. `example` is one of its cells, if it has any."""
         if isinstance(example, Decimal):
-            return [Decimal(repr(value)).quantize(example) for value in values.tolist()]
+            shown = max(-each.as_tuple().exponent for each in series.dropna()[:1000])
+            places = max(0, shown, self.decimals or 0)
+            return [Decimal(f"{Decimal(repr(value)):.{places}f}") for value in values.tolist()]
         if types.is_integer_dtype(series.dtype):
             limits = np.iinfo(getattr(series.dtype, "numpy_dtype", series.dtype))
             return (
@@ -250,8 +297,9 @@ class DateColumn(NumberColumn):
 
     @staticmethod
     def numbers_of(observed: pd.Series) -> np.ndarray:
-        if observed.dtype == object:
-            observed = observed.map(lambda date: pd.Timestamp(date).tz_localize(None))
+        if observed.dtype == object:  # which may lie beyond the years that nanoseconds reach
+            naive = [pd.Timestamp(each).tz_localize(None).to_datetime64() for each in observed]
+            return seconds_of(np.array([each.astype("M8[us]") for each in naive]))
         return seconds_of(pd.to_datetime(observed).dt.tz_localize(None).to_numpy())
 
     def number_of(self, value: Any) -> float:
@@ -296,10 +344,13 @@ class DurationColumn(NumberColumn):
         return super().recognise(raw) if raw.form == cls.form else None
 
 
+@dataclass(frozen=True, kw_only=True)
 class LabelColumn(Column):
     """A label is its place in `levels`."""
 
     form = "label"
+
+    ranking: Annotated[tuple[int, ...], Meta(max_length=MAX_LEVELS)] = ()  # codes, if ordered
 
     @classmethod
     def recognise(cls, raw: RawColumn, numbered: bool = False) -> Column:
@@ -311,34 +362,52 @@ class LabelColumn(Column):
             raise InputError(f"Column {raw.name!r} holds labels, so it cannot have bounds.")
         try:
             places, distinct = pd.factorize(observed)
-        except TypeError:  # lists and the like
+        except (TypeError, NotImplementedError):  # lists and the like
             return Column(**raw.known, type="text")
         counts = np.bincount(places)
         named = bool(ID_NAME.search(raw.name)) or numbered
         once = (counts == 1).sum() > len(observed) / 2 and len(observed) > 3
-        prose = (
-            len(counts) > FEW_LEVELS and np.mean([len(str(each)) for each in distinct[:200]]) > 50
-        )
-        many = len(counts) > MAX_LEVELS and (named or TEXT_NAME.search(raw.name))
-        if not raw.declared and (many or once or prose or (named and len(counts) > FEW_LEVELS)):
-            return Column(**raw.known, type="id" if named else "text")
+        texts = list(map(str, distinct[: meanings.SURVEYED + 1]))
+        prose = len(counts) > FEW_LEVELS and np.mean(list(map(len, texts))) > 50
+        is_text = raw.form == "text" or isinstance(distinct[0], str)
+        if not raw.declared:
+            personal = is_text and meanings.is_personal(raw.name, texts)
+            private = personal or (numbered and meanings.PHONE_NAME.search(raw.name))
+            if private or (named and (once or len(counts) > FEW_LEVELS)):
+                return Column(**raw.known, type="id" if named or not once else "text")
+            if (
+                once
+                or prose
+                or (is_text and meanings.is_remark(raw.name, texts, raw.known["missing_share"]))
+            ):
+                return Column(**raw.known, type="text")
         merged: dict[str, tuple[Level, int]] = {}
         for label, count in zip(distinct[: 3 * MAX_LEVELS], counts.tolist(), strict=False):
             level, before = merged.get(key := key_of(label), (level_of(label), 0))
             merged[key] = level, before + count
-        if len(merged) > MAX_LEVELS:
+        if len(merged) > MAX_LEVELS and raw.declared:
             raise InputError(
                 f"Column {raw.name!r} has {len(counts):,} different labels, over the limit of "
-                f"{MAX_LEVELS:,}. Merge some, or leave it out with --ignore (ignore=)."
+                f"{MAX_LEVELS:,}. Merge some, or leave it out of --categorical (categorical=)."
             )
-        levels, totals = zip(*(merged[key] for key in sorted(merged)), strict=True)
-        return cls(
+        if len(merged) > MAX_LEVELS:
+            return Column(**raw.known, type=f"over {MAX_LEVELS:,} labels")
+        keys = sorted(merged)
+        levels, totals = zip(*(merged[key] for key in keys), strict=True)
+        ranked = (
+            map(key_of, observed.cat.categories)
+            if getattr(observed.dtype, "ordered", False)
+            else ()
+        )
+        column = cls(
             **raw.known,
             type="flag" if merged.keys() <= {"true", "false"} else "label",
             role="modelled" if len(levels) > 1 else "constant",
             levels=levels,
             counts=totals,
+            ranking=tuple(keys.index(key) for key in ranked if key in merged),
         )
+        return _as_tick_box(column, keys[0], raw)
 
     def read(self, series: pd.Series, holes: np.ndarray, text: TextStyle | None) -> ColumnData:
         places, distinct = pd.factorize(series[~holes])
@@ -355,12 +424,24 @@ class LabelColumn(Column):
         strangers = [own[place] for place in np.flatnonzero(np.isnan(codes))]
         return ColumnData(
             column=self,
-            series=series,
+            series=self._with_every_rank(series),
             holes=holes,
             numbers=numbers,
             as_cells=as_cells,
             strangers=strangers,
         )
+
+    def _with_every_rank(self, series: pd.Series) -> pd.Series:
+        """An ordered categorical gains the levels that it lacks, each in its place."""
+        if not (self.ranking and getattr(series.dtype, "ordered", False)):
+            return series
+        categories = list(series.cat.categories)
+        place = 0
+        for level in _levels_as_held(self.levels, series, ())[list(self.ranking)]:
+            if level not in categories:
+                categories.insert(place, level)
+            place = categories.index(level) + 1
+        return series.cat.set_categories(categories)
 
 
 # The first that recognises a column gets it.
@@ -370,6 +451,15 @@ COLUMN_TYPES: list[type[Column]] = [Column, NumberColumn, DateColumn, DurationCo
 def _refuse(name: str, wrong: np.ndarray, cells: pd.Series, wanted: str) -> None:
     if wrong.any():
         refuse_cell(name, cells, int(wrong.argmax()), wanted)
+
+
+def _as_tick_box(column: Column, only_value: str, raw: RawColumn) -> Column:
+    ticked = column.role == "constant" and meanings.is_tick_box(only_value, column.missing_share)
+    return replace(column, type=TICK_BOX) if ticked and not raw.declared else column
+
+
+def _as_digits(numbers: np.ndarray) -> np.ndarray:
+    return numbers.astype(np.int64).astype(str).astype(object)
 
 
 def _is_mixed(cells: pd.Series) -> bool:
@@ -382,30 +472,6 @@ def _shows_a_scale(exact: np.ndarray, numeric: bool) -> bool:
     distinct = len(np.unique(exact))
     is_answer = distinct <= FEW_ANSWERS and not (exact % 1).any() and len(exact) > 3 * distinct
     return distinct >= 3 and (numeric or not is_answer)
-
-
-def _is_id(name: str, values: np.ndarray) -> bool:
-    """Whole numbers under a name such as "patient_id", too long to be amounts, or row numbers."""
-    if (values % 1).any():
-        return False
-    if ID_NAME.search(name):
-        return True
-    if len(np.unique(values)) < len(values) or len(values) < 10:
-        return False
-    # A run that starts in between may well be of years or ages.
-    counting = np.ptp(values) < 1.5 * len(values) and (
-        values.min() in (0, 1) or values.min() >= 10_000
-    )
-    return bool(counting or 1e15 <= values.min() <= values.max() < 1e20)
-
-
-def _are_codes(cells: Sequence[str]) -> bool:
-    """Digits that are a name: too many for a number, or padded with zeros to one width."""
-    widths = {len(cell) for cell in cells if cell.isdecimal()}
-    padded = sum(cell.isdecimal() and len(cell) > 1 and cell[0] == "0" for cell in cells)
-    return (
-        max(widths, default=0) > 15 or (padded > 0 and len(widths) == 1) or padded > len(cells) / 4
-    )
 
 
 def _levels_as_held(levels: Sequence[Level], series: pd.Series, own: Sequence[Any]) -> np.ndarray:

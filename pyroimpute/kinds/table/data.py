@@ -1,5 +1,6 @@
 """A table's columns as a model records them, and any table read by them and filled."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,13 +13,28 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyroimpute.config import TableOptions, column_name
-from pyroimpute.errors import InputError, NothingToLearnError, some_of
+from pyroimpute.config import TableOptions
+from pyroimpute.errors import InputError, NothingToLearnError, printable, some_of
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.table.censoring import with_censored_drawn
-from pyroimpute.kinds.table.column import FILLED_ROLES, Column, ColumnData, RawColumn, TextStyle
+from pyroimpute.kinds.table.column import (
+    FILLED_ROLES,
+    TICK_BOX,
+    Column,
+    ColumnData,
+    RawColumn,
+    TextStyle,
+)
 from pyroimpute.kinds.table.column_types import COLUMN_TYPES
 from pyroimpute.kinds.table.features import label_width
+from pyroimpute.kinds.table.frames import (
+    as_frame,
+    is_foreign,
+    names_of,
+    table_mask,
+    with_columns,
+    without_blanks,
+)
 from pyroimpute.kinds.table.rules.rule import Gap, Names, Rule, RunningTotal, Skip
 from pyroimpute.kinds.table.rules.rulebook import Known, Rulebook
 from pyroimpute.kinds.table.rules.variables import variables_of
@@ -27,15 +43,12 @@ from pyroimpute.kinds.table.scale import NumberScale
 MAX_COLUMNS = 5000
 MAX_TOTAL_LEVELS = 5000
 MIN_ROWS = 3
+SENTINEL = (
+    ". That looks like a code for no value, so it is kept and not used. To fill those cells, give "
+    "--missing {} (missing=)."
+)
 
 Tally = tuple[str, str, str]  # a notice: the words before a count, the noun after it, and the rest
-
-
-def names_of(frame: pd.DataFrame) -> list[str]:
-    names = list(map(column_name, frame.columns))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"More than one column is named {some_of(repeated)}. Rename them.")
-    return names
 
 
 def check_width(names: Sequence[str], declared: dict[str, str]) -> None:
@@ -67,6 +80,7 @@ class ColumnSet:
         columns = {}
         cells = {}
         for name, (_, series) in zip(names, frame.items(), strict=True):
+            series = series if text else without_blanks(series)
             raw = RawColumn(
                 name=name,
                 series=series,
@@ -187,10 +201,10 @@ class ColumnSet:
     def summary_lines(self) -> list[str]:
         summary = self.summary()
         rows = [("column", *summary.columns)]
-        rows += [(*cells, f"{share:.1%}") for *cells, share in summary.itertuples()]
+        rows += [(*map(printable, cells), f"{share:.1%}") for *cells, share in summary.itertuples()]
         width, kind, role = (max(len(row[k]) for row in rows) for k in range(3))
         lines = [f"  {a:<{width}}  {b:<{kind}}  {c:<{role}}  {d:>7}" for a, b, c, d in rows]
-        rules = [f"  {text}" for text in self.rule_texts]
+        rules = [f"  {printable(text)}" for text in self.rule_texts]
         return [*lines, "Filled rows keep these rules:", *rules] if rules else lines
 
     def doubts(self) -> Iterator[str]:
@@ -258,58 +272,6 @@ class FileRows:
         return self if self.stretches is None else FileRows(self.stretches, self.text, self.notes)
 
 
-def as_frame(data: Any) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame):
-        return data
-    if isinstance(data, Tensor):
-        data = data.detach().cpu()
-        data = (data.float() if data.dtype == torch.bfloat16 else data).numpy()
-    try:
-        array = np.asanyarray(data)
-    except ValueError as error:
-        raise InputError(f"A table's rows must all have one length: {error}") from None
-    if array.ndim != 2 or array.dtype.kind not in "fiubOU":
-        raise InputError(
-            "A table must be a DataFrame or a 2-D array of real numbers or labels, with a row for "
-            f"each item, not this {type(data).__name__} of shape {array.shape}."
-        )
-    return pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False))
-
-
-def _as_series(cells: Any, index: pd.Index) -> pd.Series:
-    """Naming the dtype keeps pandas from inferring another for objects."""
-    if type(cells) is pd.arrays.NumpyExtensionArray:
-        cells = cells.to_numpy()
-    return pd.Series(cells, index, cells.dtype, copy=False)
-
-
-def _are_names(listed: Any) -> bool:
-    return all(isinstance(each, str) for each in listed)
-
-
-def table_mask(missing: Any, frame: pd.DataFrame, option: str = "missing=") -> np.ndarray:
-    """From a mask that broadcasts to the table, or from the names of whole columns."""
-    listed = [missing] if isinstance(missing, str) else missing
-    if isinstance(listed, list | tuple | set | pd.Index) and _are_names(listed):
-        names = names_of(frame)
-        if unknown := [name for name in map(column_name, listed) if name not in names]:
-            raise InputError(
-                f"The mask names {some_of(unknown)}, but the columns are {some_of(names, 20)}."
-            )
-        missing = np.isin(names, list(map(column_name, listed)))
-    if isinstance(missing, pd.DataFrame) and set(missing) == set(frame):
-        missing = missing[frame.columns]
-    mask = np.asarray(missing.cpu() if isinstance(missing, Tensor) else missing)
-    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
-        raise InputError(f"{option} must hold only True and False, or else names of columns.")
-    try:
-        return np.broadcast_to(mask.astype(bool), frame.shape)
-    except ValueError:
-        raise InputError(
-            f"{option} has shape {mask.shape}, which does not fit a table of shape {frame.shape}."
-        ) from None
-
-
 class TableData(Data):
     """`values` is (n, the filled columns), with NaN in the holes and at labels never seen."""
 
@@ -323,14 +285,12 @@ class TableData(Data):
         self.series = [each for _, each in self.frame.items()]
         self.places = self._places()
         self.masked = table_mask(False if missing is None else missing, self.frame)
-        self.columns = [
-            column.read(
-                self.series[place],
-                self.series[place].isna().to_numpy() | self.masked[:, place],
-                text,
+        self.columns = []
+        for column, place in zip(schema.filled, self.places, strict=True):
+            series = self.series[place] if text else without_blanks(self.series[place])
+            self.columns.append(
+                column.read(series, series.isna().to_numpy() | self.masked[:, place], text)
             )
-            for column, place in zip(schema.filled, self.places, strict=True)
-        ]
         self.values = torch.from_numpy(np.stack([each.numbers for each in self.columns], 1))
         self.missing = self.values.isnan()
         self.wanted = np.broadcast_to(True, self.frame.shape)  # the holes to fill
@@ -363,7 +323,7 @@ class TableData(Data):
 
     def _places(self) -> list[int]:
         """Where each filled column is in the data: by name or, in an array, by position."""
-        named = isinstance(self.data, pd.DataFrame)
+        named = isinstance(self.data, pd.DataFrame) or is_foreign(self.data)
         names = names_of(self.frame) if named else [each.name for each in self.schema.columns]
         if len(names) != len(self.series):
             raise InputError(
@@ -387,7 +347,8 @@ class TableData(Data):
         holes = table_mask(mask, self.frame)[:, self.places]
         known = torch.from_numpy(~np.transpose([each.holes for each in self.columns]))
         # A label never seen is a code that does not exist.
-        events = self.values.masked_fill(known & self.missing, -1)
+        labels = torch.tensor([not each.column.scale for each in self.columns])
+        events = self.values.masked_fill(known & self.missing & labels, -1)
         if isinstance(self.data, Tensor) and self.data.requires_grad:
             given = self.data.cpu().double()[:, self.places].where(known, 0)
             events = events + (given - given.detach())
@@ -419,6 +380,19 @@ class TableData(Data):
             self.columns, self.places, self.schema.origins, strict=True
         ):
             name, wanted = cells.column.name, self.wanted[:, place]
+            coded = (
+                cells.series[:0] if cells.coded is None else cells.series[~np.isnan(cells.coded)]
+            )
+            for code, count in Counter(str(each).strip() for each in coded).items():
+                remedy = SENTINEL.format(shlex.quote(code))
+                counts[f"Column {name!r} has {code} in", "cell", remedy] = count
+            if cells.column.type == TICK_BOX and not self.fill_all:
+                key = (
+                    f"Column {name!r} looks like a tick box, so it keeps its",
+                    "blank",
+                    ". --fill-all fills those too.",
+                )
+                counts[key] = (cells.holes & wanted).sum()
             if cells.limits is not None:
                 key = f"Column {name!r} has", "censored value", ", drawn from beyond the limit."
                 counts[key] = (~np.isnan(cells.limits[0]) & wanted).sum()
@@ -445,22 +419,14 @@ class TableData(Data):
         return torch.stack(tables) if isinstance(tables[0], Tensor) else tables
 
     def restore(self, values: Tensor) -> Any:
-        frame = self.frame
-        columns = [series.array for series in self.series]
-        for place, column, numbers in zip(self.places, self.columns, values.numpy().T, strict=True):
-            if column.holes.any():
-                columns[place] = column.filled(numbers, self.wanted[:, place])
-        index = pd.RangeIndex(len(frame))
-        result = pd.DataFrame({k: _as_series(each, index) for k, each in enumerate(columns)}, index)
-        if isinstance(self.data, pd.DataFrame):
-            result.index = frame.index
-            result.columns = frame.columns
-            result.attrs = frame.attrs
-            return result
-        if isinstance(self.data, Tensor):
-            return torch.tensor(result.to_numpy()).to(self.data)
-        dtype = np.asarray(self.data).dtype
-        return np.array(result.to_numpy(), str if dtype.kind == "U" else dtype)
+        changed = {
+            place: cells.filled(numbers, self.wanted[:, place])
+            for place, cells, numbers in zip(
+                self.places, self.columns, values.numpy().T, strict=True
+            )
+            if cells.holes.any() and (self.fill_all or cells.column.type != TICK_BOX)
+        }
+        return with_columns(self.data, self.frame, changed)
 
 
 def table_notices(

@@ -18,14 +18,8 @@ from pyroimpute.kinds.base import Networks, Schema, Weights
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.table.censored_sampler import CensoredSampler
 from pyroimpute.kinds.table.column_types import COLUMN_TYPES
-from pyroimpute.kinds.table.data import (
-    ColumnSet,
-    FileRows,
-    TableData,
-    as_frame,
-    names_of,
-    table_mask,
-)
+from pyroimpute.kinds.table.data import ColumnSet, FileRows, TableData
+from pyroimpute.kinds.table.frames import as_frame, is_foreign, names_of, table_mask
 from pyroimpute.kinds.table.hyperparameters import TableSize, sampled_rows
 from pyroimpute.kinds.table.likelihood import RowLikelihood
 from pyroimpute.kinds.table.linked.keys import find_keys
@@ -63,6 +57,7 @@ class TableSchema(ColumnSet, Schema):
     option = "--table"
     network_size: ClassVar[Any] = TableSize
     partial_stage = RowStage
+    threads = 1  # its networks are small, and threads would only wait for each other
     context_rows: ClassVar[int] = 0  # on each side of a chunk of a file, that filling it needs
 
     @classmethod
@@ -72,7 +67,7 @@ class TableSchema(ColumnSet, Schema):
         rows = data if isinstance(data, FileRows) else FileRows(as_frame(data))
         frame = rows.frame
         table = options.table
-        is_array = not isinstance(data, FileRows | pd.DataFrame)
+        is_array = not (isinstance(data, FileRows | pd.DataFrame) or is_foreign(data))
         if is_array and frame.dtypes.map(is_numeric_dtype).all():  # it has no ids
             declared = table.declared(names := names_of(frame))
             numeric = [name for name in names if declared.get(name, "numeric") == "numeric"]
@@ -111,7 +106,8 @@ class TableSchema(ColumnSet, Schema):
             else each.tidied(known.values[:, each.place])
             for name, each in variables.items()
         }
-        sample = Sample(variables, columns, frozenset(data.censored))
+        coded = [each.column.name for each in data.columns if each.coded is not None]
+        sample = Sample(variables, columns, frozenset(data.censored + coded))
         rules = given_rules(texts, names, sample)
         rules += (
             found_rules(sample, [parse(each.text, names) for each in rules], series)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from pandas.tseries.api import guess_datetime_format
 from pyroimpute.errors import InputError
 
 SAMPLE = 120
+LATEST_YEAR = 2040
 GROUP_MARKS = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 MINUS = "\N{MINUS SIGN}"
 NUMBER = re.compile(
@@ -142,13 +144,24 @@ class DateSpelling:
     zone: str = ""  # written after every date, and not counted
     padded: bool = True  # 01/02/2024, not 1/2/2024
     fraction: int = 6  # digits of a second, if the format has them
+    first_year: int = 1969  # of the century that years of two digits stand for
 
     def read(self, cells: np.ndarray) -> np.ndarray:
         """Seconds since 1970 on the clock as written. NaN where a cell is not such a date."""
         codes, distinct = pd.factorize(cells)
         bare = [_zone_apart(cell)[0] if self.zone else cell.strip() for cell in distinct]
         dates = pd.to_datetime(pd.Index(bare, dtype=object), format=self.format, errors="coerce")
-        return seconds_of(dates.to_numpy())[codes]
+        if "%y" in self.format:
+            centuries = (self.first_year + 99 - dates.year.fillna(2000)) // 100
+            for shift in set(centuries) - {0}:
+                dates = dates.where(
+                    centuries != shift, dates + pd.DateOffset(years=100 * int(shift))
+                )
+        seconds = seconds_of(dates.to_numpy())
+        for place in np.flatnonzero(np.isnan(seconds))[:SAMPLE]:  # beyond pandas' own years
+            with suppress(ValueError, re.error):
+                seconds[place] = seconds_of(np.array(datetime.strptime(bare[place], self.format)))
+        return seconds[codes]
 
     def write(self, values: np.ndarray, decimals: int | None) -> list[str]:
         cells = pd.DatetimeIndex(dates_of(values)).strftime(self.format).tolist()
@@ -211,6 +224,8 @@ def date_spelling(cells: np.ndarray, name: str, day_first: bool | None) -> DateS
                 )
             first = first if (first.find("%d") < first.find("%m")) == day_first else other
     spelling = DateSpelling(first, fraction=min(6, len(dated[0].rpartition(".")[2])))
+    if "%y" in first:
+        spelling = replace(spelling, first_year=_first_year(read[first]))
     values = spelling.read(bare)
     written = values[np.isfinite(values)]
     wanted = bare[np.isfinite(values)]
@@ -218,6 +233,15 @@ def date_spelling(cells: np.ndarray, name: str, day_first: bool | None) -> DateS
     return replace(
         max(options, key=lambda each: (wanted == each.write(written, 0)).sum()), zone=zone
     )
+
+
+def _first_year(seconds: np.ndarray) -> int:
+    """Of the latest century that keeps the dates together, and not far in the future."""
+    years = np.unique(dates_of(seconds[np.isfinite(seconds)]).astype("M8[Y]").astype(int) + 1970)
+    years = np.unique(years % 100)
+    gaps = np.diff(years, append=years[0] + 100)
+    last = LATEST_YEAR - (LATEST_YEAR - int(years[gaps.argmax()])) % 100
+    return last + min(int(gaps.max()) // 2, 20) - 99
 
 
 def _usual(form: str) -> bool:

@@ -12,15 +12,16 @@ import pandas as pd
 from pyroimpute.config import TableOptions, column_name, columns_named
 from pyroimpute.errors import InputError, some_of
 from pyroimpute.kinds.table.column import Column, RawColumn, TextStyle, key_of
-from pyroimpute.kinds.table.column_types import ID_NAME, DateColumn, DurationColumn, NumberColumn
+from pyroimpute.kinds.table.column_types import DateColumn, DurationColumn, NumberColumn
 from pyroimpute.kinds.table.data import ColumnSet, FileRows
 from pyroimpute.kinds.table.linked.context import DAY
 from pyroimpute.kinds.table.linked.links import Links
+from pyroimpute.kinds.table.meanings import ID_NAME, named
 from pyroimpute.kinds.table.spelling import seconds_of
 
 
 def _named(words: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:(?:{words})s?)(?:$|[\W_\d]|(?=[A-Z]))")
+    return named(f"(?:{words})s?")
 
 
 TIME_NAME = _named(
@@ -214,10 +215,10 @@ class _Search:
 
     def times(self) -> list[tuple[Column, ...]]:
         dated = [name for name in self.free if self._form(name) in ("date", "duration", INDEX)]
-        named = [
+        timed = [
             name for name in self.free if TIME_NAME.search(name) and self._form(name) != "label"
         ]
-        names = list(dict.fromkeys(dated + named))[:MOST_CANDIDATES]
+        names = list(dict.fromkeys(dated + timed))[:MOST_CANDIDATES]
         columns = [column for name in names if (column := self._as_time(name))]
         parts = (self._as_time(name) for name in self.free if name.casefold() in CALENDAR)
         if not dated and Keys(calendar := tuple(filter(None, parts))).is_calendar:
@@ -377,7 +378,7 @@ class _Search:
         column = self.columns.get(name)
         if (
             not column
-            or column.type in ("id", "text")
+            or column.role == "passed through"
             or ID_NAME.search(name)
             or GROUP_NAME.search(name)
         ):
@@ -390,17 +391,16 @@ class _Search:
         return bool(sizes.max() < 6 * np.median(sizes)) and self.gain(Keys((), (name,))) > 0
 
     def _could_be_group(self, name: str) -> bool:
-        if name in self.columns and self.columns[name].type not in (
-            "id",
-            "text",
-            "label",
-            "integer",
-            "flag",
+        column = self.columns.get(name)
+        if (
+            column
+            and (column.scale or column.role == "constant")
+            and column.type not in ("integer", "flag")
         ):
             return False
         try:
             codes = self.reader.codes(name)
-        except TypeError:  # lists and the like
+        except (TypeError, NotImplementedError):  # lists and the like
             return False
         return codes.max() > 0 and _repeats([codes]) >= 0.3
 

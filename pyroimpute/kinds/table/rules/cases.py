@@ -13,7 +13,7 @@ from scipy.special import ndtr, ndtri
 from pyroimpute.errors import some_of
 from pyroimpute.kinds.table.rules.evidence import Sample, beyond_chance, typos
 from pyroimpute.kinds.table.rules.parser import quoted
-from pyroimpute.kinds.table.rules.rule import Cases, Skip
+from pyroimpute.kinds.table.rules.rule import Cases, Rule, Skip
 from pyroimpute.kinds.table.rules.variables import Variable
 from pyroimpute.kinds.table.scale import normal_scores
 
@@ -347,3 +347,19 @@ def _cases(
     return Cases(
         text=text, key=key.name, other=other.name, values=tuple(values), lows=lows, highs=highs
     )
+
+
+def calendar_rules(sample: Sample) -> Iterator[Rule]:
+    """A day of the month cannot pass its month's last."""
+    named = {
+        each.column.bounds: each.name
+        for each in sample.variables.values()
+        if each.place is not None
+    }
+    if (month := named.get((1, 12))) and (day := named.get((1, 31))):
+        months, days = sample.whole(month, day)
+        leap = ((months == 2) & (days == 29)).any()
+        for short, last in (((4, 6, 9, 11), 30), ((2,), 28 + leap)):
+            if (np.isin(months, short) & (days > last)).sum() == 0:
+                among = _is_among(sample.variables[month], short)
+                yield Rule(text=f"if {among} then {quoted(day)} <= {last}")

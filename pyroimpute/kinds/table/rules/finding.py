@@ -9,7 +9,7 @@ import numpy as np
 from pyroimpute.errors import InputError
 from pyroimpute.kinds.table.column import Column
 from pyroimpute.kinds.table.column_types import DurationColumn, NumberColumn
-from pyroimpute.kinds.table.rules.cases import CaseSearch
+from pyroimpute.kinds.table.rules.cases import CaseSearch, calendar_rules
 from pyroimpute.kinds.table.rules.equations import EquationSearch
 from pyroimpute.kinds.table.rules.evidence import Sample, kept, typos
 from pyroimpute.kinds.table.rules.orders import found_orders, found_running_totals, is_close
@@ -101,6 +101,7 @@ def found_rules(
     cases = CaseSearch(sample)
     yield from cases.cases(connected(each.names for each in equations) + said)
     yield from cases.skips()
+    yield from calendar_rules(sample)
     if series is not None:
         yield from found_running_totals(sample, series)
 
