@@ -1,7 +1,6 @@
 """Codes, layouts and formats: nothing is misread, lost or leaked."""
 
 import gzip
-import os
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -287,7 +286,7 @@ def test_pipes_compression_and_links(fill, table):
     piped = CliRunner().invoke(main, words, text, catch_exceptions=False).stdout
     Path("in.csv.gz").write_bytes(gzip.compress(text.encode()))
     Path("real.gz").touch(0o600)
-    os.symlink("real.gz", "out.csv.gz")
+    Path("out.csv.gz").symlink_to("real.gz")
     fill("in.csv.gz", "--seed", 0)
     assert gzip.decompress(Path("real.gz").read_bytes()).decode() == piped != text
     assert Path("out.csv.gz").is_symlink() and Path("real.gz").stat().st_mode & 0o777 == 0o600
@@ -302,7 +301,9 @@ def test_aligned_columns_stay_aligned(fill, table, hole):
     fill("in.txt")
     lines = Path("out.txt").read_text().splitlines()
     assert len(set(map(len, lines))) == 1
-    out = pd.read_fwf("out.txt")
+    words = [line.replace("New York", "NY").split() for line in lines]
+    out = pd.DataFrame(words[1:], columns=words[0]).astype({"age": int, "pay": float})
+    out["town"] = out.town.replace("NY", "New York")
     assert out.notna().all().all() and ((out == table) | table.isna()).all().all()
 
 

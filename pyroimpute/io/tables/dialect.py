@@ -213,13 +213,17 @@ def _spans(
         "x" if "".join(marks).strip() else " " for marks in zip_longest(*own, fillvalue="")
     )
     spans: list[tuple[int, int]] = []
+    opened = None  # the start of a cell's first word, which has no name above it
     for start, end in (found.span() for found in re.finditer("x+", inked)):
-        # A cell's second word has no name above it, and a name's has no cells below.
-        goes_on = (
-            not own[0][start:end].strip()
-            or not "".join(line[start:end] for line in own[1:]).strip()
-        )
-        spans.append((spans.pop()[0] if spans and goes_on else start, end))
+        name, *cells = (line[start:end].strip() for line in own)
+        before = [line[slice(*spans[-1])].strip() for line in own] if spans else []
+        if not name and 2 * sum(map(bool, map(NUMBER.fullmatch, before))) > len(before):
+            opened = opened or start
+        elif spans and not opened and not (name and any(cells)):  # a second word
+            spans[-1] = spans[-1][0], end
+        else:
+            spans.append((opened or start, end))
+            opened = None
     return spans if len(spans) > 1 else []
 
 

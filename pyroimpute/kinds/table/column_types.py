@@ -175,7 +175,9 @@ class NumberColumn(Column):
             if self._is_compact and form_of(series.dropna()) == "number":
                 digits = np.array(self.usual_spelling(None).write(values, 0), float)
                 return NumberColumn.as_held(self, digits, series, example)
-            if not (spelling or text or isinstance(series.dtype, pd.StringDtype)):
+            held = series.dropna()[:1] if example is None else series[:0]  # under a mask
+            is_text = isinstance(series.dtype, pd.StringDtype) or form_of(held) == "text"
+            if not (spelling or text or (is_text and not _is_mixed(series))):
                 return self.as_held(values, series, example)
             own = spelling or (text and text.found.get(self.name)) or self.usual_spelling(text)
             return np.array(own.write(values, self.decimals), object)

@@ -382,3 +382,16 @@ def test_a_meter_is_found_in_time_and_a_censored_reading_stays_below_its_limit()
     drawn = filled.level.astype(float)[level < 0.7]
     assert filled.meter.is_monotonic_increasing and drawn.max() < 0.7
     assert drawn.mean() == pytest.approx(level[level < 0.7].mean(), abs=0.06)
+
+
+def test_an_equation_among_rounded_cells_does_not_throw_the_draws_off():
+    random = np.random.default_rng(0)
+    side = random.uniform(100, 250, 400)
+    ratio = 7000 / side * random.normal(1, 0.01, 400)
+    whole = pd.DataFrame({"side": side, "ratio": ratio, "area": 99 * side / ratio}).round()
+    imputer = pyroimpute.fit(
+        holed(whole, 0.1), steps=100, members=1, rules="area == 99 * side / ratio"
+    )
+    filled = imputer.impute(whole, ["side", "ratio"], seed=0)
+    assert (filled.side - whole.side).abs().mean() < 2.5
+    assert (imputer.impute(whole, ["area"]).area - 99 * whole.side / whole.ratio).abs().max() <= 0.5

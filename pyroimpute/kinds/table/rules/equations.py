@@ -230,7 +230,8 @@ class EquationSearch:
             return None
         if not beyond_chance(rows - fitted, broken, chance ** (1 if is_of_shares else 0.5), tried):
             return None
-        return Equation(Rule(text=text, rounded=rounded), parsed, tight / rows, is_exact)
+        rule = Rule(text=text, rounded=rounded, approximate=rounded and tight > 0.2 * rows)
+        return Equation(rule, parsed, tight / rows, is_exact)
 
     def _is_exact(self, text: str, values: np.ndarray) -> bool:
         ungridded = {

@@ -48,7 +48,9 @@ def given_rules(texts: Sequence[str], names: Names, sample: Sample) -> list[Rule
                 f"The rule {rule.text!r} contradicts the data: {broken:,} of {rows:,} rows break "
                 f"it, such as one with {', '.join(cells)}."
             )
-        rules[place] = replace(rule, rounded=bool(rounded))
+        rules[place] = replace(
+            rule, rounded=bool(rounded), approximate=bool(rounded) and tight > 0.2 * rows
+        )
     for count in range(len(rules)):
         _check_possible(rules[: count + 1], names, searched=True)
     return rules

@@ -25,6 +25,7 @@ class Rule:
 
     text: str
     rounded: bool = False  # its rows keep it only if every cell may have been rounded
+    approximate: bool = False  # most of them need that, so it computes only its result exactly
 
     def parsed(self, names: Names) -> Parsed | None:
         """What it asks of each row by itself."""

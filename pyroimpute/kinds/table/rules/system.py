@@ -43,6 +43,7 @@ class System:
             [rule for rule, members in enumerate(self.members) if index in members]
             for index in range(len(variables))
         ]
+        self.results = [parsed.result if rule.approximate else None for rule, parsed in rules]
         self.has_equations = any(parsed.is_equation for _, parsed in rules)
         self.factors = frozenset[str]().union(*(parsed.factors for _, parsed in rules))
 
@@ -126,7 +127,11 @@ class Region:
         variables = {index: self.system.variables[index] for index in self.system.members[rule]}
         before = {each.name: self.interval(index, rows) for index, each in variables.items()}
         box = dict(before)
-        possible = self.system.conditions[rule].narrow(box, self.modes[rule, rows] == LOOSE)
+        loose = self.modes[rule, rows] == LOOSE
+        if result := self.system.results[rule]:
+            for name, (low, high) in before.items():
+                loose |= (low < high) != (name == result)
+        possible = self.system.conditions[rule].narrow(box, loose)
         after = {}
         for index, variable in variables.items():
             low, high = before[variable.name]
