@@ -139,7 +139,7 @@ def table_options(given: dict[str, Any]) -> TableOptions:
         numeric=tuple(given.get("numeric", ())),
         ignore=tuple(given.get("ignore", ())),
         bounds=bounds,
-        rules=tuple(given.get("rule", ())),
+        rules=tuple(given.get("rule", ())) or None,
         found_rules=not given.get("no_found_rules"),
         day_first=given["day_first"],
         file=FileOptions(

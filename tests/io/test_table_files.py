@@ -278,7 +278,7 @@ def test_text_to_parquet(run, fill, clean):
 def test_a_missing_extra_is_named(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     Path("in.parquet").touch()
-    assert "pip install pyarrow" in run("impute", "--table", "in.parquet", fails=True)
+    assert "pyroimpute[parquet]" in run("impute", "--table", "in.parquet", fails=True)
 
 
 def first_price(new):
@@ -300,7 +300,7 @@ def first_price(new):
         (lambda text: text.replace("size", ".imp"), ("--draws", 2), "adds '.imp'"),
         (lambda text: ",".join(f"c{k}" for k in range(6000)), (), "over the limit of 5,000"),
         (str, ("--out", "in.csv"), "is an input"),
-        (str, ("--out", "out.xlsx"), "End it in"),
+        (str, ("--out", "out.docx"), "End it in"),
         (str, ("--model", "mnist"), "not of a table"),
         (str, ("--with-original",), "Add --draws"),
         (str, ("--bounds", "size"), "COLUMN=LOW:HIGH"),

@@ -139,4 +139,6 @@ class TextWriter:
 def _as_text(cells: pd.Series) -> list[str]:
     if cells.dtype == object and pd.api.types.infer_dtype(cells, skipna=False) == "string":
         return cells.tolist()
+    if isinstance(cells.dtype, pd.ArrowDtype):
+        return ["" if each is pd.NA else str(each) for each in cells]
     return cells.astype(str).astype(object).where(cells.notna(), "").tolist()
