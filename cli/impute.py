@@ -47,8 +47,8 @@ OWN_OPTIONS = {
 )
 @click.option(
     "--model",
-    help="A model file.  [default: for an image, mnist, which knows digits only; otherwise, "
-    "one fitted on the input]",
+    help="A model file, photo or mnist.  [default: for an image, whichever of those two suits it; "
+    "otherwise, one fitted on the input]",
 )
 @click.option(
     "--out",

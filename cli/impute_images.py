@@ -1,8 +1,11 @@
 """impute --image."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pyroimpute.errors import InputError
 from pyroimpute.writing import check_output, protect_inputs
@@ -10,6 +13,10 @@ from pyroimpute.writing import check_output, protect_inputs
 from . import options
 from .options import say
 
+if TYPE_CHECKING:
+    from pyroimpute.imputer import Imputer
+
+PACKAGED = {"photo": "a photograph", "mnist": "a handwritten digit"}
 LISTED = 10  # with more images than this, their shares of holes are summed up
 
 
@@ -53,12 +60,20 @@ def impute_images(
 
     from pyroimpute.api import load
     from pyroimpute.io.filling import Request
-    from pyroimpute.io.image_filling import Job, Sheet, check_picture, fill_pictures
+    from pyroimpute.io.image_filling import Job, Sheet, check_picture, fill_pictures, is_digit
     from pyroimpute.kinds.grid.images import ImageSchema
     from pyroimpute.randomness import some_seed
 
-    imputer = load(model or "mnist", device)
-    schema = ImageSchema.expect(imputer.schema)
+    @cache
+    def imputer_named(name: str) -> "Imputer":
+        ImageSchema.expect((imputer := load(name, device)).schema)
+        return imputer
+
+    def schema_named(name: str) -> ImageSchema:
+        return ImageSchema.expect(imputer_named(name).schema)
+
+    schema_named(model or "mnist")
+    chosen: Counter[str] = Counter()
     request = Request(
         seed=some_seed(seed), draws=draws, best_guess=best_guess, candidates=candidates
     )
@@ -68,18 +83,20 @@ def impute_images(
     def jobs() -> Iterator[Job]:
         for file, mask_file in pairs:
             try:
-                job = Job(file, read_holed(file, mask_file, invert_mask).dilated(dilate))
-                share = job.holed.holes.mean()
+                holed = read_holed(file, mask_file, invert_mask).dilated(dilate)
+                share = holed.holes.mean()
                 if len(pairs) <= LISTED or share in (0, 1):
                     say(f"{file}: {_describe(share)}")
-                check_picture(schema, job, digits_only=model is None)
+                name = model or ("mnist" if is_digit(schema_named("mnist"), holed) else "photo")
+                check_picture(schema_named(name), holed)
             except InputError as error:
                 if not image.is_dir():
                     raise
                 say(f"Skipped {file}: {error}")
                 continue
             shares.append(share)
-            yield job
+            chosen[name] += 1
+            yield Job(file, holed, imputer_named(name))
 
     def save(job: Job, number: int, completion: Picture) -> None:
         path = target(job.file, number)
@@ -90,13 +107,15 @@ def impute_images(
         advance(1)
 
     with options.progress(len(pairs) * draws, "Filling", image.is_dir()) as advance:
-        fill_pictures(imputer, jobs(), request, save)
+        fill_pictures(jobs(), request, save)
     for path in stale if shares else ():
         path.unlink()
     if shares and sheet:
         write_picture(page.picture(), sheet)
     if shares and len(pairs) > LISTED:
         say(f"From {min(shares):.1%} to {max(shares):.1%} of each image's pixels are missing.")
+    for name, count in () if model else chosen.items():
+        say(f"Filled {count:,} as {PACKAGED[name]}, with the packaged model {name}.")
     if written := len(shares) * draws:
         say(f"Wrote {written:,} completion{'s' * (written > 1)} to {out}.")
     if failures := len(pairs) - len(shares):

@@ -39,7 +39,7 @@ _ONE_AT_A_TIME = threading.Lock()  # Pyro's handlers and torch's random state be
 
 
 def load(model: str | PathLike[str], device: str | torch.device = "cpu") -> Imputer:
-    """The imputer in a model file, or the packaged one named "mnist"."""
+    """The imputer in a model file, or a packaged one: "photo" or "mnist"."""
     loaded = load_model(model)
     if not loaded.partial:
         raise ModelFileError(

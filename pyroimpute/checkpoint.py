@@ -22,7 +22,9 @@ from pyroimpute.training.loop import Progress, Trainer
 from pyroimpute.writing import atomic_file, check_model_output
 
 FORMAT_VERSION = 3
-PACKAGED = {"mnist": Path(__file__).parent / "assets" / "mnist.safetensors"}
+PACKAGED = {
+    name: Path(__file__).parent / "assets" / f"{name}.safetensors" for name in ("mnist", "photo")
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,16 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from pyroimpute.errors import InputError
 from pyroimpute.imputer import Imputer
 from pyroimpute.io.filling import CELLS_AT_ONCE, Part, Request, fill_parts
 from pyroimpute.io.images import HoledPicture, Picture
-from pyroimpute.kinds.grid.encoding import coded
+from pyroimpute.kinds.data import ArrayData
+from pyroimpute.kinds.grid.encoding import MAX_COLOURS, ImageFraming, coded
 from pyroimpute.kinds.grid.images import ImageSchema
 
 SMALLEST_TILE = 84
 LARGEST_TILE = 256
 GAP = 4
+MOST_MARKS = 6  # that holes may cut a digit into
 MOST_TILES = 32  # inputs, and completions of each
 HOLE_COLOUR = (70, 130, 200)
 
@@ -26,27 +27,53 @@ HOLE_COLOUR = (70, 130, 200)
 class Job(NamedTuple):
     file: Path
     holed: HoledPicture
+    imputer: Imputer
 
 
-def check_picture(schema: ImageSchema, job: Job, digits_only: bool) -> None:
-    """Refuses one picture now, so that it does not spoil a batch."""
-    data = schema.read(*job.holed.arrays)
-    if not digits_only and data.values.shape[1] <= schema.shape[0]:
-        return
+def _framing(schema: ImageSchema, holed: HoledPicture) -> ImageFraming:
+    data = schema.read(*holed.arrays)
     every = 1 + max(data.values.shape) // 1024
     values, missing = (each[..., ::every, ::every] for each in (data.values, data.missing))
-    framing = schema.frame(coded(schema.coding(values.dtype), values, missing))
-    if digits_only and not framing.looks_like_ink_on_paper().all():
-        raise InputError(
-            f"{job.file} does not look like a digit on a plain background, and the default "
-            "model knows digits only. (A dark digit needs some of its border outside the "
-            "mask.) Train on such images with `pyroimpute train --data FOLDER`, or insist with "
-            "--model mnist."
-        )
+    return schema.frame(coded(schema.coding_of(ArrayData(values, missing)), values, missing))
+
+
+def check_picture(schema: ImageSchema, holed: HoledPicture) -> None:
+    """Refuses one picture now, so that it does not spoil a batch."""
+    if schema.read(*holed.arrays).values.shape[1] > schema.shape[0]:
+        _framing(schema, holed)
+
+
+def is_digit(digits: ImageSchema, holed: HoledPicture) -> bool:
+    """Whether what is seen could be a few strokes of a pen, to the model of these `digits`."""
+    colours, holes = holed.arrays
+    if (
+        min(holes.shape) <= MAX_COLOURS
+        or not _framing(digits, holed).looks_like_ink_on_paper().all()
+    ):
+        return False
+    if max(holes.shape) <= 2 * digits.shape[-1] or holes.all():
+        return True
+    # Text, stars and cells look the same when shrunk. At their own size they are many marks.
+    from scipy import ndimage  # slow to import, and seldom needed
+
+    every = 1 + max(holes.shape) // 512
+    shades, holes = colours[0, :, ::every, ::every].mean(0), holes[::every, ::every]
+    offsets = np.abs(shades - np.median(shades[~holes])) * ~holes
+    if not offsets.any():
+        return False
+    ink = offsets > offsets.max() / 2
+    faint = (offsets > offsets.max() / 6) & ~ink
+    sizes = np.bincount(ndimage.label(ink, np.ones((3, 3)))[0][ink])
+    thickness = 2 * ndimage.distance_transform_edt(ink).max()
+    is_stroke = thickness < 0.6 * np.ptp(np.argwhere(ink), 0).max()
+    return bool(
+        (sizes > sizes.max() / 20).sum() <= MOST_MARKS
+        and is_stroke
+        and faint.sum() < 1.5 * ink.sum()
+    )
 
 
 def fill_pictures(
-    imputer: Imputer,
     jobs: Iterable[Job],
     request: Request,
     save: Callable[[Job, int, Picture], None],
@@ -58,29 +85,33 @@ def fill_pictures(
         for job, own in zip(batch, filled, strict=True):
             save(job, number, job.holed.filled(own))
 
-    def parts() -> Iterator[Part]:
-        indices = count()
-        for batch in _batches(jobs, len(draws)):
-            x, missing = map(np.stack, zip(*(job.holed.arrays for job in batch), strict=True))
-            at_once = max(1, CELLS_AT_ONCE // x.size)
-            for start in draws[::at_once]:
-                yield Part(
-                    x=x[:, 0],
-                    missing=missing[:, None],
-                    index=next(indices),
-                    draws=draws[start : start + at_once],
-                    write=partial(write, batch),
-                )
+    indices = count()
+    for batch in _batches(jobs, len(draws)):
+        x, missing = map(np.stack, zip(*(job.holed.arrays for job in batch), strict=True))
+        at_once = max(1, CELLS_AT_ONCE // x.size)
+        parts = (
+            Part(
+                x=x[:, 0],
+                missing=missing[:, None],
+                index=next(indices),
+                draws=draws[start : start + at_once],
+                write=partial(write, batch),
+            )
+            for start in draws[::at_once]
+        )
+        fill_parts(batch[0].imputer, parts, request)
 
-    fill_parts(imputer, parts(), request)
+
+def _kind(job: Job) -> tuple[object, ...]:
+    return job.imputer, job.holed.picture.colours.shape, job.holed.picture.colours.dtype
 
 
 def _batches(jobs: Iterable[Job], draws: int) -> Iterator[Sequence[Job]]:
     batch: list[Job] = []
     for job in jobs:
         own = job.holed.picture.colours
-        first = (batch or [job])[0].holed.picture.colours
-        if (own.shape, own.dtype) != (first.shape, first.dtype):
+        # A 16-bit picture's white depends on the others that it is given with.
+        if batch and (_kind(job) != _kind(batch[0]) or own.dtype == np.uint16):
             yield batch
             batch = []
         batch.append(job)

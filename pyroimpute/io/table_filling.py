@@ -68,6 +68,7 @@ class TableFiller:
         self.imputer = imputer
         self.table = table
         self.request = request
+        table.expect(self.schema)
         self._last: pd.DataFrame | None = None  # the rows last filled
         self.filled_cells = self.empty_rows = 0
         self._strangers: dict[str, dict[object, None]] = {}
@@ -114,13 +115,7 @@ class TableFiller:
             number = draw + 1  # in the long format, where the original is 0
             added = self._intervals(rows.around, filled, part_seed(request.seed, index), typed)
             self._last = frame = filled.iloc[rows.inside]
-            marks = {
-                place: cells.holes
-                & rows.own.wanted[:, place]
-                & frame.iloc[:, place].notna().to_numpy()
-                & bool(number)
-                for place, cells in sorted(zip(rows.own.places, rows.own.columns, strict=True))
-            }
+            marks = _filled_cells(rows.own, frame, bool(number))
             if self.table.text:
                 frame = (
                     self._typed(frame)
@@ -131,7 +126,7 @@ class TableFiller:
                 self._laid_out(frame, [each.iloc[rows.inside] for each in added], marks, number)
             )
             if number == 1:
-                self.filled_cells += int(np.sum(list(marks.values())))
+                self.filled_cells += sum(map(np.count_nonzero, marks.values()))
                 self._tally(rows.own)
             advance(len(frame))
 
@@ -187,7 +182,7 @@ class TableFiller:
             own = frame.iloc[:, place]
             # R reads an empty cell as missing only among numbers.
             token = "" if cells.column.is_numeric or "NA" in cells.column.codes else "NA"
-            if own[cells.holes].isna().any():
+            if pd.isna(own.array[cells.holes]).any():
                 frame.isetitem(
                     place,
                     own.where(own.notna(), chunk.as_written.iloc[:, place] if number else token),
@@ -268,6 +263,15 @@ class TableFiller:
         for name, labels in rows.strangers().items():
             if len(known := self._strangers.setdefault(name, {})) < MOST_STRANGERS:
                 known.update(dict.fromkeys(labels))
+
+
+def _filled_cells(rows: TableData, frame: pd.DataFrame, is_draw: bool) -> dict[int, np.ndarray]:
+    """By each filled column's place, the holes that have a value in `frame`."""
+    marks = {}
+    for place, cells in sorted(zip(rows.places, rows.columns, strict=True)):
+        marks[place] = own = cells.holes & rows.wanted[:, place] & is_draw
+        own[own] = ~pd.isna(frame.iloc[:, place].array[own])
+    return marks
 
 
 def _joined(chunks: Iterable[Chunk], cells: float) -> Iterator[Chunk]:

@@ -90,7 +90,9 @@ class ArrayData(Data):
         return as_real(self.values).masked_fill(self.missing, torch.nan), self.marked(mask)
 
     def restore(self, values: Tensor) -> Any:
-        if values.dtype != self.values.dtype:
+        if values.dtype != self.values.dtype == torch.uint16:  # which `where` may not take
+            values = as_dtype(values.where(self.missing, self.values.to(values)), torch.uint16)
+        elif values.dtype != self.values.dtype:
             values = as_dtype(values, self.values.dtype).where(self.missing, self.values)
         return self.like_input(values)
 

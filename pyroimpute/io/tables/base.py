@@ -57,6 +57,9 @@ class TableFile:
     def chunks(self) -> Iterator[Chunk]:
         raise NotImplementedError
 
+    def expect(self, schema: TableSchema) -> None:
+        """Told of the model that will fill it, in case that lets it be read sooner."""
+
     def is_undecoded(self) -> bool:
         """Whether it has 8-bit text of no known encoding, which is carried through as it is."""
         return False

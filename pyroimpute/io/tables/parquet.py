@@ -44,12 +44,17 @@ class ParquetTable(TableFile):
         self.names = self.arrow_schema.names
         index = (self.arrow_schema.pandas_metadata or {}).get("index_columns", [])
         self.own_columns = [name for name in index if isinstance(name, str)]
-        unused = ("passed through", "ignored")
-        self.opaque = (
-            [each.name for each in schema.columns if each.role in unused] if schema else []
-        )
+        self.opaque: list[str] = []
+        self.labels: list[str] = []
         if sampled or not self.rows:
             self.sample = self._survey((chunk.frame for chunk in self.chunks()), options, schema)
+
+    def expect(self, schema: TableSchema) -> None:
+        """Text need not become Python's strings, unless it holds dates or links the rows."""
+        unused = ("passed through", "ignored")
+        self.opaque = [each.name for each in schema.columns if each.role in unused]
+        texts = [each.name for each in self.arrow_schema if "string" in str(each.type)[:12]]
+        self.labels = [each.name for each in schema.modelled if each.levels and each.name in texts]
 
     @property
     def chunk_rows(self) -> int:
@@ -85,7 +90,7 @@ class ParquetTable(TableFile):
     def chunks(self) -> Iterator[Chunk]:
         first = 1
         for table in self._tables():
-            as_written = from_arrow(table, self.opaque)
+            as_written = from_arrow(table, self.opaque, self.labels)
             as_written.index = pd.RangeIndex(first, first := first + len(as_written))
             yield Chunk(self._with_tokens_missing(as_written.copy(deep=False)), as_written)
 
@@ -135,7 +140,11 @@ class ParquetWriter:
         arrow_schema = self.writer.schema
         arrays = [
             pa.array(
-                cells, None if pa.types.is_dictionary(field.type) else field.type, from_pandas=True
+                cells,
+                None
+                if cells.dtype == "category" or pa.types.is_dictionary(field.type)
+                else field.type,
+                from_pandas=True,
             ).cast(field.type)
             for (_, cells), field in zip(frame.items(), arrow_schema, strict=True)
         ]

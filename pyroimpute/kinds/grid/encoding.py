@@ -107,8 +107,14 @@ def white_of(dtype: torch.dtype) -> int:
     )
 
 
-def intensities(dtype: torch.dtype, is_density: bool = False) -> Affine:
-    white = (white_of(dtype),)
+def deep_white_of(data: ArrayData) -> int:
+    """A camera's counts seldom fill 16 bits, so white is the top of the depth that they use."""
+    brightest = int(data.extremes()[1]) if data.values.dtype == torch.uint16 else 0
+    return (1 << max(8, brightest.bit_length())) - 1
+
+
+def intensities(dtype: torch.dtype, deep_white: int, is_density: bool = False) -> Affine:
+    white = (deep_white if dtype == torch.uint16 else white_of(dtype),)
     return Affine((0,), white, (0,), white, is_density)
 
 

@@ -132,7 +132,7 @@ def _in_rounds(
             flow_depth=2,
             flow_hidden=64,
             rounds=rounds,
-            mean_latents=4,
+            mean_latents=1 if size == "large" and len(shape) == 3 else 4,
         ),
         schedules={
             "full": Schedule(

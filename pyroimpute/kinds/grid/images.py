@@ -2,26 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any, cast
 
 import torch
+from msgspec import Meta
 from torch import Generator, Tensor
 
 from pyroimpute.batch import Batch
 from pyroimpute.config import FullSettings
 from pyroimpute.errors import InputError
 from pyroimpute.kinds.base import Hyperparameters
-from pyroimpute.kinds.data import ArrayData, as_tensor
+from pyroimpute.kinds.data import ArrayData, Data, as_tensor
 from pyroimpute.kinds.grid.encoding import (
     MAX_COLOURS,
     Affine,
     Bits,
+    Coding,
     ImageFraming,
     check_intensities,
     coded,
+    deep_white_of,
     intensities,
     plain_background,
-    white_of,
 )
 from pyroimpute.kinds.grid.holes import BY_AXES, WHOLE_IMAGES, mixed_holes
 from pyroimpute.kinds.grid.hyperparameters import FIGURE_HYPERPARAMETERS
@@ -42,25 +44,30 @@ class ImageSchema(GridSchema):
     check = staticmethod(check_intensities)
 
     background: float | None = None  # the plain shade round all the training images, if any
+    # The least white of 16-bit images: that of the training images' depth.
+    deep_white: Annotated[int, Meta(ge=255, le=65535)] = 65535
 
     @classmethod
     def describe(
         cls, parts: Sequence[ArrayData], shape: tuple[int, ...], windowed: bool
     ) -> "ImageSchema":
-        known, extreme = _pixel_counts(parts)
+        white = max(map(deep_white_of, parts))
+        known, extreme = _pixel_counts(parts, white)
         background = None
         if not windowed:
             some = slice(None, None, 1 + len(parts[0]) // SURVEY_ITEMS)
-            coding = intensities(parts[0].values.dtype)
+            coding = intensities(parts[0].values.dtype, white)
             background = plain_background(
                 coded(coding, parts[0].values[some], parts[0].missing[some])
             )
         if extreme == known:
-            return BitmapSchema(shape=shape, windowed=windowed, background=background)
+            return BitmapSchema(
+                shape=shape, windowed=windowed, background=background, deep_white=white
+            )
         inked = background is not None or extreme > INK_SHARE * known
         if shape[0] == 1 and not windowed and inked:
-            return FigureSchema(shape=shape, background=background)
-        return PhotographSchema(shape=shape, windowed=windowed)
+            return FigureSchema(shape=shape, background=background, deep_white=white)
+        return PhotographSchema(shape=shape, windowed=windowed, deep_white=white)
 
     @classmethod
     def migrate_settings(cls, settings: dict[str, Any], version: int) -> None:
@@ -68,6 +75,8 @@ class ImageSchema(GridSchema):
         flags = settings["schema"]
         plain = "bitmap" if flags["binary"] else "figure"
         settings["kind"] = "photograph" if flags.get("continuous") else plain
+        if flags.get("background") is not None:  # ink is as bright as the image allows
+            flags["deep_white"] = 255
 
     @property
     def tones(self) -> str:
@@ -93,6 +102,10 @@ class ImageSchema(GridSchema):
             f"first, but the data has shape {shape}."
         )
 
+    def coding_of(self, data: Data) -> Coding:
+        white = max(self.deep_white, deep_white_of(cast(ArrayData, data)))
+        return replace(self, deep_white=white).coding(data.values.dtype)
+
     def frame(self, batch: Batch) -> ImageFraming:
         return ImageFraming(batch, self.shape, self.background)
 
@@ -108,7 +121,7 @@ class FigureSchema(ImageSchema):
     networks = FullGridEncoder, PartialGridEncoder, GridDecoder
 
     def coding(self, dtype: torch.dtype) -> Affine:
-        return intensities(dtype)
+        return intensities(dtype, self.deep_white)
 
     def likelihood(self, settings: FullSettings) -> Likelihood:
         return GreyCrossEntropy()
@@ -124,7 +137,7 @@ class BitmapSchema(FigureSchema):
     tones = "black and white"
 
     def coding(self, dtype: torch.dtype) -> Affine:
-        return Bits(**vars(intensities(dtype)))
+        return Bits(**vars(intensities(dtype, self.deep_white)))
 
     def likelihood(self, settings: FullSettings) -> Likelihood:
         return Binary()
@@ -143,16 +156,16 @@ class PhotographSchema(ImageSchema, RealSchema):
     usual_factors = (0.95, 0.95, 0.95, 0.9, 0.9)
 
     def coding(self, dtype: torch.dtype) -> Affine:
-        return intensities(dtype, is_density=True)
+        return intensities(dtype, self.deep_white, is_density=True)
 
 
-def _pixel_counts(parts: Sequence[ArrayData]) -> tuple[int, int]:
+def _pixel_counts(parts: Sequence[ArrayData], deep_white: int) -> tuple[int, int]:
     """How many are known, and how many of those are black or white."""
     known = extreme = 0
     brightest = 0.0
-    white = white_of(parts[0].values.dtype)
+    white = intensities(parts[0].values.dtype, deep_white).scales[0]
     for part in parts:
-        coding = intensities(part.values.dtype)
+        coding = intensities(part.values.dtype, deep_white)
         for some in zip(
             part.values.split(SURVEY_ITEMS), part.missing.split(SURVEY_ITEMS), strict=True
         ):

@@ -351,8 +351,10 @@ def _whole(
 def _shrunk(image: ArrayData, grid: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """As 16-bit intensities, which hold those of any file exactly."""
     check_intensities(image)
-    batch = resized(coded(intensities(image.values.dtype), image.values, image.missing), grid)
-    return intensities(torch.uint16).decode(batch.values, torch.uint16), ~batch.seen
+    batch = resized(
+        coded(intensities(image.values.dtype, 65535), image.values, image.missing), grid
+    )
+    return intensities(torch.uint16, 65535).decode(batch.values, torch.uint16), ~batch.seen
 
 
 def _pictures(collection: Collection, window: tuple[int, ...]) -> list[ArrayData]:

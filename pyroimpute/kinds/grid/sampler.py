@@ -47,6 +47,8 @@ class GridSampler(Sampler):
         generator: Generator | None,
         latents: Tensor | None = None,
     ) -> Tensor:
+        if values.dtype == torch.uint16:  # on which torch can do little
+            return self.draw(values.int(), holes, count, generator, latents).to(values)
         if not self._in_windows(values):
             return super().draw(values, holes, count, generator, latents)
 
@@ -61,6 +63,8 @@ class GridSampler(Sampler):
         return completions
 
     def mean(self, values: Tensor, holes: Tensor, latents: Tensor | None = None) -> Tensor:
+        if values.dtype == torch.uint16:
+            return self.mean(values.int(), holes, latents).to(values)
         if not self._in_windows(values):
             return super().mean(values, holes, latents)
         completion = values.clone()

@@ -100,6 +100,9 @@ class GridSchema(Schema):
     @abstractmethod
     def coding(self, dtype: torch.dtype) -> Coding: ...
 
+    def coding_of(self, data: Data) -> Coding:
+        return self.coding(data.values.dtype)
+
     def frame(self, batch: Batch) -> Framing:
         return Framing(batch)
 
@@ -133,7 +136,7 @@ class GridSchema(Schema):
         return encoder(*sizes, settings.context_dim, **arguments), decoder(*sizes, **arguments)
 
     def sampler(self, members: Sequence[Member], data: Data, donors: bool) -> GridSampler:
-        return GridSampler(members, self, self.coding(data.values.dtype))
+        return GridSampler(members, self, self.coding_of(data))
 
     def sample(self, data: Any, choose: Callable[[int], np.ndarray]) -> Any:
         own = self.shape[::-1] if self.channels_last else self.shape

@@ -137,7 +137,8 @@ class ColumnData:
         """The column's cells, with `numbers` in the `wanted` holes. A NaN leaves one empty."""
         holes = self.holes & wanted
         empty = holes & np.isnan(numbers)
-        series = self.series.mask(empty) if self.series[empty].notna().any() else self.series
+        covers_values = empty.any() and self.series[empty].notna().any()
+        series = self.series.mask(empty) if covers_values else self.series
         if not (holes := holes & ~empty).any():
             return series.array
         return _with_fills(series, holes, self.as_cells(numbers[holes]))

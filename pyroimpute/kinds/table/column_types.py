@@ -155,7 +155,7 @@ class NumberColumn(Column):
                 observed = observed.astype(object)
             example = next(iter(observed[:1]), None)
             numbers = np.full(len(series), np.nan)
-            if censored := self._censored(observed):
+            if censored := self._censored(observed, text):
                 observed = pd.Series(censored.cells, observed.index)
             spelling, numbers[~holes] = self._read_cells(observed, text)
             if censored:
@@ -163,7 +163,7 @@ class NumberColumn(Column):
                 limits[:, ~holes] = censored.limits(numbers[~holes], self.scale.step)  # type: ignore[union-attr]
                 holes = holes | ~np.isnan(limits[0])
                 numbers[holes] = np.nan
-            if _is_mixed(series):  # numbers, with text only where it must be
+            if not text and _is_mixed(series):  # numbers, with text only where it must be
                 spelling = example = None
 
         coded = None
@@ -175,7 +175,8 @@ class NumberColumn(Column):
             if self._is_compact and form_of(series.dropna()) == "number":
                 digits = np.array(self.usual_spelling(None).write(values, 0), float)
                 return NumberColumn.as_held(self, digits, series, example)
-            held = series.dropna()[:1] if example is None else series[:0]  # under a mask
+            unseen = example is None and series.dtype == object
+            held = series.dropna()[:1] if unseen else series[:0]  # under a mask
             is_text = isinstance(series.dtype, pd.StringDtype) or form_of(held) == "text"
             if not (spelling or text or (is_text and not _is_mixed(series))):
                 return self.as_held(values, series, example)
@@ -209,10 +210,10 @@ class NumberColumn(Column):
         """Whether it holds dates as whole numbers."""
         return getattr(self.spelling, "format", "") in ("%Y%m%d", "%Y%m")
 
-    def _censored(self, observed: pd.Series) -> Censored | None:
+    def _censored(self, observed: pd.Series, text: TextStyle | None) -> Censored | None:
         if self.role != "modelled" or not self.is_numeric:
             return None
-        if form_of(observed) == "text":
+        if text or form_of(observed) == "text":
             return Censored.of(observed.to_numpy(object))
         return Censored.of(observed.map(str).to_numpy(object)) if _is_mixed(observed) else None
 

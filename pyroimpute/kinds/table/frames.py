@@ -1,7 +1,7 @@
 """Tables as users hold them, as pandas frames, and back."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def _narwhals() -> Any:
     return narwhals
 
 
-def from_arrow(table: Any, opaque: Iterable[str] = ()) -> pd.DataFrame:
+def from_arrow(table: Any, opaque: Iterable[str] = (), labels: Sequence[str] = ()) -> pd.DataFrame:
     """Columns that are `opaque`, or that pandas could not hold exactly, stay in Arrow."""
     import pyarrow as pa
 
@@ -46,7 +46,7 @@ def from_arrow(table: Any, opaque: Iterable[str] = ()) -> pd.DataFrame:
     kept = set(opaque)
     others = [place for place, name in enumerate(table.schema.names) if name not in kept]
     frame = table.select(others).to_pandas(
-        types_mapper=dtype, ignore_metadata=True, split_blocks=True
+        types_mapper=dtype, ignore_metadata=True, categories=list(labels), split_blocks=True
     )
     for place, name in enumerate(table.schema.names):
         if name in kept:
@@ -58,12 +58,10 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if is_foreign(data):
-        try:
-            return from_arrow(_narwhals().from_native(data, eager_only=True).to_arrow())
-        except TypeError:
-            raise InputError(
-                f"A {type(data).__name__} is no table yet. Collect it first."
-            ) from None
+        frame = _narwhals().from_native(data, pass_through=True)
+        if not isinstance(frame, _narwhals().DataFrame):
+            raise InputError(f"A table must be a DataFrame, not this {type(data).__name__}.")
+        return from_arrow(frame.to_arrow())
     if isinstance(data, Tensor):
         data = data.detach().cpu()
         data = (data.float() if data.dtype == torch.bfloat16 else data).numpy()

@@ -53,8 +53,9 @@ class TableSampler(Sampler):
         return bool(self.donors and weights and weights.used.any())
 
     def encode(self, values: Tensor, holes: Tensor) -> Cells:
-        given = values.masked_fill(holes, torch.nan).to(self.device)
-        rows = self.schema.as_modelled(given.masked_fill(self._strange(given), torch.nan))
+        given = values.to(self.device)
+        unused = holes.to(self.device) | self._strange(given)
+        rows = self.schema.as_modelled(given.masked_fill(unused, torch.nan))
         batch = self._with_context(Batch.to_fill(rows), scored=False)
         needed = self._needed(batch)
 
@@ -191,14 +192,17 @@ class TableSampler(Sampler):
     def _events(self, rows: Tensor, constants: Tensor | float) -> Tensor:
         origins = [-1 if origin is None else origin for origin in self.schema.origins]
         places = torch.tensor(origins, device=rows.device)
-        return rows[..., places].where(places >= 0, constants)
+        return (
+            rows[..., places].where(places >= 0, constants) if -1 in origins else rows[..., places]
+        )
 
     def _strange(self, values: Tensor) -> Tensor:
         """Labels that do not exist. One is impossible in a hole, and is not used elsewhere."""
-        if not self.schema.label_counts:
-            return values.isinf()
-        outside = (values.frac() > 0) | (values < 0) | (values >= self._levels)
-        return (outside & (self._levels > 0)) | values.isinf()
+        strange = values.isinf()
+        labels = self._levels.nonzero()[:, 0]
+        codes = values[:, labels]
+        strange[:, labels] = (codes.frac() > 0) | (codes < 0) | (codes >= self._levels[labels])
+        return strange
 
     def _known(self, batch: Batch) -> Known:
         rows = np.arange(len(batch)) % max(1, self.rows)

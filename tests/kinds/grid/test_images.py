@@ -212,3 +212,30 @@ def test_each_round_halves_the_lattice():
         16,
         32,
     ]
+
+
+def test_with_no_model_a_photograph_of_any_depth_is_filled_as_one(run):
+    truth = waves(90, 70, seed=3)
+    hole = np.zeros((90, 70), bool)
+    hole[30:35, 5:-5] = hole[60:70, 20:30] = True
+    Image.fromarray(hole).save("mask.png")
+    counts = (74 + 3.4 * truth[..., 0]).astype(np.uint16)
+    for picture in truth, counts:
+        Image.fromarray(picture).save("in.png")
+        said = run("impute", "--image", "in.png", "--mask", "mask.png", "--seed", 0)
+        errors = np.asarray(Image.open("in-imputed.png")) - picture.astype(float)
+        assert "as a photograph" in said and not errors[~hole].any()
+        assert np.abs(errors[hole]).mean() < 0.2 * picture.std()
+        assert abs(errors[hole].mean()) < 0.1 * picture.std()
+
+
+def test_a_model_of_camera_counts_draws_in_their_range():
+    counts = (74 + 3.4 * waves(128, 128, seed=3)[..., 0]).astype(np.uint16)[None, None]
+    hole = np.arange(128)[:, None] % 32 == 16
+    drawn = pyroimpute.fit(counts, steps=5, layout="patches").impute(counts, hole, seed=0)
+    assert abs((drawn - counts.astype(float))[..., hole[:, 0], :].mean()) < 10
+
+
+def test_a_12_bit_digit_is_completed_as_the_8_bit_one(mnist, digits, lower_half):
+    deep = mnist.best_guess(digits[:4].astype(np.uint16) * 16, lower_half) / 16
+    assert np.abs(deep - mnist.best_guess(digits[:4], lower_half)).mean() < 1

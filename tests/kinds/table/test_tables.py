@@ -322,7 +322,9 @@ def test_evaluate_beats_the_mean(table_model, survey):
         (lambda m, t: quick(t, bounds={"region": (0, 1)}), "cannot have bounds"),
         (lambda m, t: quick(np.zeros((5, 5001))), "over the limit of 5,000"),
         (
-            lambda m, t: quick(pd.DataFrame({"a": [f"L{k // 3}" for k in range(3300)]}), categorical="a"),
+            lambda m, t: quick(
+                pd.DataFrame({"a": [f"L{k // 3}" for k in range(3300)]}), categorical="a"
+            ),
             "limit of 1,000",
         ),
         (lambda m, t: quick(np.zeros((9, 1, 4, 4)), ignore="a"), "are for tables"),

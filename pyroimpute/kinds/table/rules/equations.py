@@ -217,7 +217,11 @@ class EquationSearch:
         # Where values are few, a rule is hard to tell from a close relation.
         few = any(self.sample.variables[name].count <= FEW_VALUES for name in parsed.names)
         is_of_shares = text.endswith("== 100")
-        if rounded and not is_of_shares and (chance > 0.1 or ((few or chance > 0.06) and tight > 0.1 * rows)):
+        if (
+            rounded
+            and not is_of_shares
+            and (chance > 0.1 or ((few or chance > 0.06) and tight > 0.1 * rows))
+        ):
             return None
         # Given freedom enough, many a curve is followed to within its rounding.
         fitted = len(set(re.findall(r"(?<![\w`.])(?<!\*\* )\d[\d.]*|\*\* \d+\.(?!5\b)\d+", text)))
