@@ -46,13 +46,23 @@ def check_picture(schema: ImageSchema, holed: HoledPicture) -> None:
 def is_digit(digits: ImageSchema, holed: HoledPicture) -> bool:
     """Whether what is seen could be a few strokes of a pen, to the model of these `digits`."""
     colours, holes = holed.arrays
-    if (
-        min(holes.shape) <= MAX_COLOURS
-        or not _framing(digits, holed).looks_like_ink_on_paper().all()
-    ):
+    if min(holes.shape) <= MAX_COLOURS:
         return False
-    if max(holes.shape) <= 2 * digits.shape[-1] or holes.all():
-        return True
+    looks_right = _framing(digits, holed).looks_like_ink_on_paper().all()
+    if max(holes.shape) <= 2 * digits.shape[-1]:
+        seen = colours[0][:, ~holes] / holed.picture.white
+        if (
+            not looks_right
+            and (seen > 0.98).mean() > 0.3
+            and (np.abs(seen - 0.5) < 0.4).mean() < 0.4
+        ):
+            raise InputError(
+                "This looks like a dark digit on paper, which needs some of its border outside the "
+                "mask. Or choose with --model mnist or --model photo."
+            )
+        return bool(looks_right)
+    if not looks_right or holes.all():
+        return False
     # Text, stars and cells look the same when shrunk. At their own size they are many marks.
     from scipy import ndimage  # slow to import, and seldom needed
 

@@ -126,7 +126,7 @@ class TableFiller:
                 self._laid_out(frame, [each.iloc[rows.inside] for each in added], marks, number)
             )
             if number == 1:
-                self.filled_cells += sum(map(np.count_nonzero, marks.values()))
+                self.filled_cells += sum(int(each.sum()) for each in marks.values())
                 self._tally(rows.own)
             advance(len(frame))
 

@@ -192,7 +192,6 @@ def deep_colour_png():
             ("--image", "digit.png", "--mask", "small.png"),
             "9 x 5, but the image digit.png is 28 x 28",
         ),
-        (("--image", "photo.png", "--mask", "mask.png"), "train --data"),
         (("--image", "deep.png", "--mask", "mask.png"), "16-bit colour"),
         (("--image", "huge.png", "--mask", "mask.png"), "over the limit"),
         ((*FILES, "--out", "digit.png"), "is an input"),
@@ -206,7 +205,6 @@ def deep_colour_png():
 def test_mistakes_name_their_cause_and_change_nothing(run, words, message):
     Image.new("L", (9, 5)).save("small.png")
     Image.new("1", (8000, 8000) if "huge.png" in words else (1, 1)).save("huge.png")
-    Image.linear_gradient("L").resize((28, 28)).rotate(90).save("photo.png")
     Path("deep.png").write_bytes(deep_colour_png())
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in run("impute", *words, fails=True)

@@ -75,8 +75,6 @@ class ImageSchema(GridSchema):
         flags = settings["schema"]
         plain = "bitmap" if flags["binary"] else "figure"
         settings["kind"] = "photograph" if flags.get("continuous") else plain
-        if flags.get("background") is not None:  # ink is as bright as the image allows
-            flags["deep_white"] = 255
 
     @property
     def tones(self) -> str:
@@ -103,7 +101,8 @@ class ImageSchema(GridSchema):
         )
 
     def coding_of(self, data: Data) -> Coding:
-        white = max(self.deep_white, deep_white_of(cast(ArrayData, data)))
+        least = self.deep_white if self.background is None else 0  # ink sets its own white
+        white = max(least, deep_white_of(cast(ArrayData, data)))
         return replace(self, deep_white=white).coding(data.values.dtype)
 
     def frame(self, batch: Batch) -> ImageFraming:

@@ -43,6 +43,10 @@ def from_arrow(table: Any, opaque: Iterable[str] = (), labels: Sequence[str] = (
             return pd.ArrowDtype(kind)
         return pd.BooleanDtype() if pa.types.is_boolean(kind) else None
 
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(kind := field.type):  # polars' codes are unsigned, unlike pandas'
+            signed = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            table = table.set_column(place, field.name, table.column(place).cast(signed))
     kept = set(opaque)
     others = [place for place, name in enumerate(table.schema.names) if name not in kept]
     frame = table.select(others).to_pandas(
