@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from pyroimpute.errors import InputError
 from pyroimpute.imputer import Imputer
 from pyroimpute.io.filling import CELLS_AT_ONCE, Part, Request, fill_parts
 from pyroimpute.io.images import HoledPicture, Picture

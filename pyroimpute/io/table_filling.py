@@ -19,6 +19,7 @@ from pyroimpute.io import TYPED_SUFFIXES, WORKBOOK_SUFFIXES
 from pyroimpute.io.filling import Advance, Part, Request, fill_parts
 from pyroimpute.io.tables import table_writer
 from pyroimpute.io.tables.base import Chunk, TableFile
+from pyroimpute.io.tables.dialect import Bare
 from pyroimpute.kinds.table.data import FileRows, TableData, Tally, table_notices
 from pyroimpute.kinds.table.sampler import TableSampler
 from pyroimpute.kinds.table.schema import TableSchema
@@ -181,7 +182,7 @@ class TableFiller:
         for place, cells in zip(rows.places, rows.columns, strict=True):
             own = frame.iloc[:, place]
             # R reads an empty cell as missing only among numbers.
-            token = "" if cells.column.is_numeric or "NA" in cells.column.codes else "NA"
+            token = "" if cells.column.is_numeric or "NA" in cells.column.codes else Bare("NA")
             if pd.isna(own.array[cells.holes]).any():
                 frame.isetitem(
                     place,

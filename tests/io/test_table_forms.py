@@ -347,3 +347,12 @@ def test_names_are_printed_safely_on_any_console(fill, table):
     assert "\\x1b[2J" in fill("in.csv", "--save-model", "m.safetensors")
     shown = CliRunner("latin-1").invoke(main, ["info", "m.safetensors"], catch_exceptions=False)
     assert "\\u5e74" in shown.output and "\x1b" not in shown.output
+
+
+def test_a_quoted_na_is_a_label_and_a_bare_one_a_hole(fill):
+    rows = [f"{label},{k % 9 or 'NA'}" for k, label in enumerate(['"NA"', '"ZA"', "NA"] * 20)]
+    sample = read("\n".join(['"country","v"', *rows, ""])).sample
+    assert sample.country.iloc[:3].tolist() == ["NA", "ZA", None]
+    assert "\"NA\" in 'country' is read as a label" in fill("in.csv")
+    out = [line.split(",")[0] for line in Path("out.csv").read_text().splitlines()[1:]]
+    assert set(out[::3]) == {'"NA"'} and set(out[2::3]) == {'"NA"', '"ZA"'}

@@ -29,6 +29,7 @@ NOTE = re.compile(
 COMMENT = re.compile(r"#(?!N/A)")
 HEAD_LINES = 200
 MAX_TITLE_ROWS = 30
+QUOTED = "\ufdd0"  # a noncharacter, which no text holds
 BOM = "\ufeff"
 # In a column of numbers or dates, these can only mean that the value is missing.
 MISSING_TOKENS = frozenset(
@@ -50,6 +51,10 @@ MISSING_TOKENS = frozenset(
     }
     | {case(word) for word in ("na", "n/a", "nan", "null") for case in (str.lower, str.upper)}
 )
+
+
+class Bare(str):
+    """A token such as NA without quotation marks, in a column whose other cells have them."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,24 @@ class Dialect:
         delimiter = self.separator[0]
         spaced = self.separator[-1] == " "
         return csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+
+    def marked(self, lines: Iterable[str]) -> Iterable[str]:
+        """The csv module does not say which cells were quoted, so quoted tokens get a mark."""
+        if not any(self.quoted):
+            return lines
+        separator = re.escape(self.separator[0])
+        tokens = "|".join(map(re.escape, MISSING_TOKENS))
+        field = re.compile(rf'"(?<![^{separator} ]")(?=({tokens})"([{separator}\r\n]|$))')
+        return (field.sub(f'"{QUOTED}', line) for line in lines)
+
+    def unmarked(self, rows: list[list[str]]) -> list[list[str]]:
+        for row in rows if any(self.quoted) else ():
+            for place, cell in enumerate(row[: len(self.quoted)]):
+                if cell in MISSING_TOKENS:
+                    row[place] = Bare(cell) if self.quoted[place] else cell
+                elif cell[:1] == QUOTED and cell[1:] in MISSING_TOKENS:
+                    row[place] = cell[1:]
+        return rows
 
 
 def _sliced(line: str, spans: Sequence[tuple[int, int]]) -> list[str]:

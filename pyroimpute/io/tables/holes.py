@@ -6,7 +6,7 @@ import numpy as np
 
 from pyroimpute.errors import some_of
 from pyroimpute.io.tables.base import spellings_of
-from pyroimpute.io.tables.dialect import MISSING_TOKENS
+from pyroimpute.io.tables.dialect import MISSING_TOKENS, Bare
 from pyroimpute.kinds.table.schema import TableSchema
 from pyroimpute.kinds.table.spelling import NUMBER, looks_dated
 
@@ -25,14 +25,19 @@ class HoleFinder:
     `note` every cell, `decide` once, and then `holes` can tell.
     """
 
-    def __init__(self, names: Sequence[str], chosen: Collection[str]) -> None:
+    def __init__(
+        self, names: Sequence[str], quoted: Sequence[bool], chosen: Collection[str]
+    ) -> None:
         self.names = names
+        self.quoted = np.array(quoted, bool)  # the columns whose cells are
         self.chosen = {each for token in chosen for each in spellings_of(token)}
         self.tokens = sorted({"", *MISSING_TOKENS, *self.chosen})
         self.codes = {token: code for code, token in enumerate(self.tokens, 1)}
         self.held = np.zeros((len(names), 1 + len(self.tokens)), bool)
         self.missing = np.ones_like(self.held)  # until decided, any token is a hole
         self.missing[:, 0] = False
+        self.held_quoted = np.zeros_like(self.held)
+        self.only_bare = np.zeros_like(self.held)  # where a token in quotation marks is a label
 
     def _places(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[int]]:
         """The rows and columns of the cells that are tokens, and their codes."""
@@ -43,13 +48,25 @@ class HoleFinder:
         return rows, columns, [self.codes[flat[place]] for place in found.tolist()]
 
     def note(self, cells: np.ndarray) -> None:
-        _, columns, codes = self._places(cells)
+        rows, columns, codes = self._places(cells)
         self.held[columns, codes] = True
+        quoted = self._are_quoted(cells, rows, columns, self.quoted[columns])
+        self.held_quoted[columns[quoted], np.array(codes, int)[quoted]] = True
+
+    def _are_quoted(
+        self, cells: np.ndarray, rows: np.ndarray, columns: np.ndarray, asked: np.ndarray
+    ) -> np.ndarray:
+        quoted = asked.copy()
+        quoted[asked] = [
+            bool(each) and type(each) is not Bare for each in cells[rows[asked], columns[asked]]
+        ]
+        return quoted
 
     def holes(self, cells: np.ndarray) -> np.ndarray:
         holes = np.zeros(cells.shape, bool)
         rows, columns, codes = self._places(cells)
-        holes[rows, columns] = self.missing[columns, codes]
+        labels = self._are_quoted(cells, rows, columns, self.only_bare[columns, codes])
+        holes[rows, columns] = self.missing[columns, codes] & ~labels
         return holes
 
     def saw(self, token: str) -> bool:
@@ -73,6 +90,9 @@ class HoleFinder:
         in_use = set() if self.saw_empty_cell else {"NA"}
         for column, number, cells, own in zip(known, numeric, values, held, strict=True):
             in_use |= own if number and (cells or column) else set()
+        # If a file quotes its holes among numbers, its quotation marks say nothing.
+        plain = ~self.held_quoted[numeric].any(0) & ~np.isin(["", *self.tokens], list(self.chosen))
+        self.only_bare = np.outer(self.quoted & ~np.array(numeric), plain)
         verdicts: dict[tuple[str, bool], list[str]] = {}
         for place, (name, column) in enumerate(zip(self.names, known, strict=True)):
             among_labels = (
@@ -83,7 +103,10 @@ class HoleFinder:
             tokens = {"", *self.chosen, *(MISSING_TOKENS if numeric[place] else among_labels)}
             self.missing[place, 1:] = [token in tokens for token in self.tokens]
             for token in () if numeric[place] else sorted(held[place] - {""}):
-                verdicts.setdefault((token, token in tokens), []).append(name)
+                code = self.codes[token]
+                is_label = self.only_bare[place, code] and self.held_quoted[place, code]
+                shown = f'"{token}"' if is_label else token
+                verdicts.setdefault((shown, token in tokens and not is_label), []).append(name)
         return [_verdict(token, missing, names) for (token, missing), names in verdicts.items()]
 
 
@@ -94,7 +117,8 @@ def _mostly_numeric(cells: Sequence[str]) -> bool:
 
 
 def _verdict(token: str, missing: bool, names: Sequence[str]) -> str:
+    bare = token.strip('"')
     where = f"{token} in {some_of(names)}"
     if missing:
         return f"{where} is read as missing. If it is a label, give --missing ''."
-    return f"{where} is read as a label. If it means missing, give --missing '{token}'."
+    return f"{where} is read as a label. If it means missing, give --missing '{bare}'."

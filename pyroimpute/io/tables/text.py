@@ -51,7 +51,7 @@ class TextTable(TableFile):
             self.dialect = find_dialect(list(islice(file, HEAD_LINES)), path, options.file)
         self.names = list(self.dialect.names)
         self.asides: dict[int, list[list[str]]] = {}  # rows that are not data, by the next that is
-        self.finder = HoleFinder(self.names, options.file.missing_tokens)
+        self.finder = HoleFinder(self.names, self.dialect.quoted, options.file.missing_tokens)
         sample = self._survey(self._noting_tokens(sampled), options, schema)
         if not sampled and self.rows > self.chunk_rows / 2:
             self.rows = max(self.rows, sum(block.count("\n") for block in self._blocks()) - 1)
@@ -197,9 +197,10 @@ class TextTable(TableFile):
         above = self.dialect.lines_above
         with self.open() as file:
             file.read(len(self.dialect.bom))
-            reader = self.dialect.reader(islice(file, above, None))
+            reader = self.dialect.reader(self.dialect.marked(islice(file, above, None)))
             try:
                 while rows := list(islice(reader, min(ROWS_AT_ONCE, self.chunk_rows))):
+                    rows = self.dialect.unmarked(rows)
                     yield rows if set(map(len, rows)) == {width} else self._squared(rows)
             except csv.Error as error:
                 raise InputError(

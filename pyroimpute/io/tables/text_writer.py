@@ -12,7 +12,7 @@ import pandas as pd
 from pyroimpute.io import unpacked
 from pyroimpute.io.tables.base import TableFile
 from pyroimpute.io.tables.dialect import (
-    MISSING_TOKENS,
+    Bare,
     Dialect,
 )
 from pyroimpute.io.tables.text import TextTable
@@ -126,8 +126,7 @@ class TextWriter:
             return cells
         return [
             '"' + cell.replace('"', '""') + '"'
-            if (quoted and cell and cell not in MISSING_TOKENS)
-            or any(mark in cell for mark in special)
+            if (quoted and cell and type(cell) is not Bare) or any(mark in cell for mark in special)
             else cell
             for cell in cells
         ]
