@@ -234,17 +234,20 @@ def test_a_workbook_changes_only_in_its_holes(fill, table):
     book.active.append(["Read me"])
     sheet = book.create_sheet("Data")
     sheet.append(["Staff survey"])
+    sheet.append([])
     sheet.append([*table.columns, "joined"])
     for k, row in enumerate(table.astype(object).where(table.notna(), None).to_numpy().tolist()):
         sheet.append([*row, datetime(2020, 1 + k % 12, 1 + k % 23) if k % 9 else None])
     sheet.append(["Total", "=SUM(B3:B62)"])
+    sheet.insert_rows(30)
     book.save("in.xlsx")
     assert "sheet 'Data'" in fill("in.xlsx", "--indicators", "--independent")
     out = openpyxl.load_workbook("out.xlsx")
     assert out.sheetnames == book.sheetnames and out.active["A1"].value == "Read me"
     for before, after in zip(sheet.values, out["Data"].values, strict=True):
         assert all(a in (None, b) for a, b in zip(before, after, strict=False))
-    rows = list(out["Data"].values)[2:-1]
+    rows = list(out["Data"].values)[3:-1]
+    assert not any(rows.pop(26))
     assert {tuple(map(type, row[:4:2])) for row in rows} == {(int, str)}
     assert all(isinstance(row[3], datetime) and row[1] > 0 for row in rows)
     assert [row[4] for row in rows] == table.age.isna().tolist()

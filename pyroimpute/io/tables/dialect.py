@@ -285,6 +285,8 @@ def _numeric_places(below: Sequence[Sequence[str]], width: int) -> list[int]:
 
 def _is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a row under the header has words, and no value, where the others have numbers."""
+    if "-" in cells and set(cells) <= {"", "-"} and not any("-" in row for row in below[2:]):
+        return True
     numeric = _numeric_places(below, len(cells))
     own = [cells[k] for k in numeric if cells[k] not in ("", *MISSING_TOKENS)]
     if not own or any(

@@ -78,7 +78,10 @@ class WorkbookTable(TextTable):
     @contextmanager
     def open(self) -> Iterator[TextIO]:
         text = io.StringIO(newline="")
-        csv.writer(text, delimiter="\t").writerows(zip(*self.texts, strict=True))
+        rows = zip(*self.texts, strict=True)
+        # An empty row of a sheet is a spacer. As a comment it is no data, and keeps its place.
+        spacer = ["#"] if len(self.texts) > 1 else [""]
+        csv.writer(text, delimiter="\t").writerows(row if any(row) else spacer for row in rows)
         text.seek(0)
         yield text
 
