@@ -76,7 +76,11 @@ def is_digit(digits: ImageSchema, holed: HoledPicture) -> bool:
     faint = (offsets > offsets.max() / 6) & ~ink
     sizes = np.bincount(ndimage.label(ink, np.ones((3, 3)))[0][ink])
     thickness = 2 * ndimage.distance_transform_edt(ink).max()
-    is_stroke = thickness < 0.6 * np.ptp(np.argwhere(ink), 0).max()
+    extent = np.ptp(np.argwhere(ink), 0).max()
+    # A scratch across a large figure needs its edges continued, and no knowledge of digits.
+    is_stroke = (
+        thickness < 0.6 * extent and ndimage.distance_transform_edt(holes).max() > extent / 16
+    )
     return bool(
         (sizes > sizes.max() / 20).sum() <= MOST_MARKS
         and is_stroke
