@@ -138,23 +138,18 @@ class TableSampler(Sampler):
         return total.masked_fill(impossible, -torch.inf)
 
     def domain(self, values: Tensor, holes: Tensor) -> Domain:
-        columns = list(zip(self.schema.filled, holes.any(0).tolist(), strict=True))
-        origins = zip(columns, self.schema.origins, strict=True)
-        if ruled := [each.name for (each, holed), at in origins if holed and at in self.book.homes]:
-            raise InputError(
-                f"Gradients cannot move the holes of {some_of(ruled)}, which are under a rule or "
-                "censored. Fill them first, use importance sampling, or fit with rules=False."
-            )
+        columns = zip(self.schema.filled, self.schema.origins, holes.any(0).tolist(), strict=True)
         sources = {column.source for column in self.schema.filled}
-        few = [
+        stuck = [
             each.name
-            for each, holed in columns
-            if holed and (_takes_few(each) or each.name in sources)
+            for each, origin, holed in columns
+            if holed and (_takes_few(each) or each.name in sources or origin in self.book.homes)
         ]
-        if few:
+        if stuck:
             raise InputError(
-                f"Gradients cannot move the holes of {some_of(few)}, which hold labels, flags, "
-                "spikes or copies. Fill those cells first, or use importance sampling."
+                f"Gradients cannot move the holes of {some_of(stuck)}, which hold labels, flags, "
+                "spikes or copies, or are censored or under a rule. Fill those cells first, or use "
+                "importance sampling."
             )
         limits = [
             (*scale.bounds, scale.step * scale.is_discrete, scale.origin)
