@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,10 @@ from pyroimpute.io.datasets import open_data, read_dataset
 from pyroimpute.kinds import kind_named
 
 torch.set_num_threads(1)  # the tests run in two processes, and their networks are small
+# Those processes inherit these. Freed memory is kept, since mapping it afresh is slow.
+os.environ.update(
+    OMP_NUM_THREADS="1", MALLOC_TRIM_THRESHOLD_="1000000000", MALLOC_MMAP_THRESHOLD_="1000000000"
+)
 
 
 @pytest.fixture(autouse=True)
