@@ -204,7 +204,7 @@ def files():
                 Path(f"out.{form}"), lambda rows: None
             )
 
-        print_row(form, *(f"{min(seconds(job) for _ in range(2)):.2f}" for job in (ours, theirs)))
+        print_row(form, *(f"{min(seconds(job) for _ in range(3)):.2f}" for job in (ours, theirs)))
 
 
 def step():

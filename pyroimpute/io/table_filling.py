@@ -20,6 +20,7 @@ from pyroimpute.io.filling import Advance, Part, Request, fill_parts
 from pyroimpute.io.tables import table_writer
 from pyroimpute.io.tables.base import Chunk, TableFile
 from pyroimpute.io.tables.dialect import Bare
+from pyroimpute.kinds.table.column import TICK_BOX
 from pyroimpute.kinds.table.data import FileRows, TableData, Tally, table_notices
 from pyroimpute.kinds.table.sampler import TableSampler
 from pyroimpute.kinds.table.schema import TableSchema
@@ -271,7 +272,8 @@ def _filled_cells(rows: TableData, frame: pd.DataFrame, is_draw: bool) -> dict[i
     marks = {}
     for place, cells in sorted(zip(rows.places, rows.columns, strict=True)):
         marks[place] = own = cells.holes & rows.wanted[:, place] & is_draw
-        own[own] = ~pd.isna(frame.iloc[:, place].array[own])
+        if rows.schema.rulebook.skips or cells.column.type == TICK_BOX:
+            own &= frame.iloc[:, place].notna().to_numpy()
     return marks
 
 

@@ -54,6 +54,7 @@ class ParquetTable(TableFile):
         unused = ("passed through", "ignored")
         self.opaque = [each.name for each in schema.columns if each.role in unused]
         texts = [each.name for each in self.arrow_schema if "string" in str(each.type)[:12]]
+        texts = [name for name in texts if not any(name in each for each in self.partitions)]
         self.labels = [each.name for each in schema.modelled if each.levels and each.name in texts]
 
     @property
@@ -90,25 +91,33 @@ class ParquetTable(TableFile):
     def chunks(self) -> Iterator[Chunk]:
         first = 1
         for table in self._tables():
-            as_written = from_arrow(table, self.opaque, self.labels)
+            as_written = from_arrow(table, self.opaque)
             as_written.index = pd.RangeIndex(first, first := first + len(as_written))
             yield Chunk(self._with_tokens_missing(as_written.copy(deep=False)), as_written)
 
     def _tables(self) -> Iterator[Any]:
         """Small files are joined, since each chunk has a fixed cost."""
         pa = arrow()
+        fields = [
+            each.with_type(pa.dictionary(pa.int32(), pa.string()))
+            if each.name in self.labels
+            else each
+            for each in self.arrow_schema
+        ]
         waiting: list[Any] = []
         for path, partition in zip(self.files, self.partitions, strict=True):
             with (
                 self._reading(),
-                pa.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file,
+                pa.parquet.ParquetFile(
+                    path, buffer_size=1 << 20, pre_buffer=False, read_dictionary=self.labels
+                ) as file,
             ):
                 for batch in file.iter_batches(self.chunk_rows):
                     columns = [
                         batch.column(field.name).cast(field.type)
                         if field.name in batch.schema.names
                         else pa.repeat(pa.scalar(partition.get(field.name), field.type), len(batch))
-                        for field in self.arrow_schema
+                        for field in fields
                     ]
                     waiting.append(pa.RecordBatch.from_arrays(columns, self.names))
                     if sum(map(len, waiting)) >= self.chunk_rows:

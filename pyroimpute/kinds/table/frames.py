@@ -1,7 +1,7 @@
 """Tables as users hold them, as pandas frames, and back."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def _narwhals() -> Any:
     return narwhals
 
 
-def from_arrow(table: Any, opaque: Iterable[str] = (), labels: Sequence[str] = ()) -> pd.DataFrame:
+def from_arrow(table: Any, opaque: Iterable[str] = ()) -> pd.DataFrame:
     """Columns that are `opaque`, or that pandas could not hold exactly, stay in Arrow."""
     import pyarrow as pa
 
@@ -50,7 +50,7 @@ def from_arrow(table: Any, opaque: Iterable[str] = (), labels: Sequence[str] = (
     kept = set(opaque)
     others = [place for place, name in enumerate(table.schema.names) if name not in kept]
     frame = table.select(others).to_pandas(
-        types_mapper=dtype, ignore_metadata=True, categories=list(labels), split_blocks=True
+        types_mapper=dtype, ignore_metadata=True, split_blocks=True
     )
     for place, name in enumerate(table.schema.names):
         if name in kept:

@@ -65,7 +65,7 @@ class TableSampler(Sampler):
                 regions = batch.context.regions[needed.repeat(len(inferred)).cpu().numpy()]
                 mended = regions.nearest(as_numpy(inferred.flatten(0, 1)), {})
                 inferred = torch.from_numpy(mended).to(inferred).view_as(inferred)
-            whole = batch.values.repeat(len(inferred), 1, 1).index_copy(1, needed, inferred)
+            whole = batch.values.repeat(len(inferred), 1, 1).index_copy_(1, needed, inferred)
             if self.book.skips and not self.fill_all:
                 skipped = torch.from_numpy(self.book.skipped(as_numpy(whole)))
                 whole = whole.masked_fill(skipped.to(whole.device), torch.nan)
