@@ -184,7 +184,9 @@ def _intervals(axes: Axes, checks: TableChecks) -> None:
 
 def _column(axes: Axes, column: Column, known: np.ndarray, drawn: np.ndarray) -> None:
     axes.set(title=_short(column.name, 30), yticks=[])
-    values = np.r_[known, drawn.ravel()]
+    applies = ~np.isnan(drawn)
+    sizes = applies.sum(1, keepdims=True).clip(min=1)
+    values = np.r_[known, drawn[applies]]
     distinct, counts = np.unique(values, return_counts=True)
     if column.levels or (len(distinct) <= MOST_LEVELS and column.is_numeric):
         distinct = np.sort(distinct[np.argsort(-counts)[:MOST_LEVELS]])
@@ -195,7 +197,9 @@ def _column(axes: Axes, column: Column, known: np.ndarray, drawn: np.ndarray) ->
             color=OBSERVED,
             alpha=0.5,
         )
-        axes.plot(places, (drawn[..., None] == distinct).mean(1).T, "_", color=IMPUTED, ms=10)
+        axes.plot(
+            places, ((drawn[..., None] == distinct).sum(1) / sizes).T, "_", color=IMPUTED, ms=10
+        )
         names = [column.levels[int(each)] if column.levels else f"{each:g}" for each in distinct]
         axes.set_xticks(places, [_short(name, 8) for name in names], rotation=45 * (len(names) > 5))
         return
@@ -212,8 +216,8 @@ def _column(axes: Axes, column: Column, known: np.ndarray, drawn: np.ndarray) ->
         color=OBSERVED,
         alpha=0.5,
     )
-    for own in drawn:
-        axes.stairs(np.histogram(own, edges)[0] / len(own), places, color=IMPUTED, lw=0.7)
+    for own, size in zip(drawn, sizes, strict=True):
+        axes.stairs(np.histogram(own, edges)[0] / size, places, color=IMPUTED, lw=0.7)
     axes.tick_params("x", rotation=30 * (places is not edges))
 
 

@@ -17,6 +17,7 @@ from pyroimpute.writing import atomic_file
 
 ORIENTATION = 0x0112  # the EXIF tag
 DRAW_MARK = ("Software", "pyroimpute, a numbered draw")
+PHOTOMETRIC = 0x0106  # the TIFF tag that is 0 if 0 is white
 MAX_PIXELS = 50_000_000
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
 LOSSY = (".jpg", ".jpeg")
@@ -36,6 +37,7 @@ class Picture:
     colours: np.ndarray  # (1 or 3, height, width): bool, uint8 or uint16
     alpha: np.ndarray | None  # (height, width)
     profile: bytes | None
+    dpi: tuple[float, float] | None = None
 
     @property
     def size(self) -> str:
@@ -103,19 +105,29 @@ def read_picture(path: Path, exact: bool = True, least: int = 0) -> Picture:
     with _opened(path, exact) as file:
         if least:
             file.draft(None, (least, least))
+        greatest = _greatest_value(file)
         image = ImageOps.exif_transpose(file)
-    profile = image.info.get("icc_profile")
+    tags = image.info.get("icc_profile"), image.info.get("dpi")
     if image.mode.startswith("I"):
         deep = np.asarray(image)
         if deep.min() < 0 or deep.max() > 65535:
             raise InputError(f"{path} has more than 16 bits a pixel. Save it with 8 or 16.")
-        return Picture(deep.astype(np.uint16)[None], None, profile)
+        if greatest:
+            deep = (deep * (greatest / 65535)).round()
+        return Picture(deep.astype(np.uint16)[None], None, *tags)
     if image.has_transparency_data:
         planes = np.asarray(image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA"))
-        return Picture(np.moveaxis(planes[..., :-1], -1, 0), planes[..., -1], profile)
+        return Picture(np.moveaxis(planes[..., :-1], -1, 0), planes[..., -1], *tags)
     planes = np.atleast_3d(np.asarray(image if image.mode in ("1", "L") else image.convert("RGB")))
     # Pillow's True is the byte 255, which torch does not read as one.
-    return Picture(np.moveaxis(planes != 0 if image.mode == "1" else planes, -1, 0), None, profile)
+    return Picture(np.moveaxis(planes != 0 if image.mode == "1" else planes, -1, 0), None, *tags)
+
+
+def _greatest_value(file: Image.Image) -> int | None:
+    """That a PGM or PPM file states, if Pillow would stretch its values to another."""
+    tiles: Any = getattr(file, "tile", ())
+    stretches = tiles and tiles[0][0].startswith("ppm") and file.mode != "1"
+    return tiles[0][3][-1] if stretches else None
 
 
 def _check_supported(file: Image.Image, path: Path, exact: bool) -> None:
@@ -127,6 +139,11 @@ def _check_supported(file: Image.Image, path: Path, exact: bool) -> None:
     if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":
         raise InputError(f"{path} has several frames. Save the one to use as a PNG.")
     deep = any(";16" in str(tile[3]) for tile in getattr(file, "tile", ()))
+    if exact and file.mode != "I" and _greatest_value(file) not in (None, 255):
+        raise InputError(f"{path} does not have 8 bits a colour, and would change. Save it as PNG.")
+    tags = getattr(file, "tag_v2", {})
+    if tags.get(ORIENTATION, 1) != 1 or (tags.get(PHOTOMETRIC) == 0 and file.mode[0] == "I"):
+        raise InputError(f"{path} is stored turned or inverted. Save it upright, with 0 as black.")
     if exact and deep and file.mode in ("RGB", "RGBA", "LA") and file.format != "BMP":
         raise InputError(f"{path} is 16-bit colour, which would lose depth. Save it with 8 bits.")
     if file.mode == "F" or (exact and file.mode in ("CMYK", "LAB", "YCbCr")):
@@ -154,6 +171,7 @@ def write_picture(picture: Picture, path: Path, numbered: bool = False) -> None:
     text = PngInfo()
     text.add_text(*DRAW_MARK)
     options = SAVE_OPTIONS.get(form, {}) | ({"pnginfo": text} if numbered else {})
+    options |= {"dpi": picture.dpi} if picture.dpi and min(picture.dpi) > 1 else {}
     with atomic_file(path) as file:
         image.save(file, form, icc_profile=picture.profile, **options)
 

@@ -229,3 +229,17 @@ def test_numbered_draws_replace_only_earlier_draws(run, examples):
     ]
     assert "digit-5.png" in run(*words, "--draws", 5, fails=True)
     assert Image.open("d/digit-5.png").size == (4, 4)
+
+
+def test_unusual_depths_and_tags_are_exact_or_refused(run, digit):
+    counts = np.asarray(digit).astype(">u2") * 16
+    Path("deep.pgm").write_bytes(b"P5 28 28 4095\n" + counts.astype(">u2").tobytes())
+    Path("deep.ppm").write_bytes(b"P6 28 28 65535\n" + counts.astype(">u2").repeat(3).tobytes())
+    digit.save("turned.tif", tiffinfo={0x0112: 6})
+    digit.save("scan.tif", dpi=(600, 600))
+    for name in "deep.pgm", "scan.tif":
+        run("impute", "--image", name, "--mask", "mask.png")
+    assert np.array_equal(np.asarray(Image.open("deep-imputed.png"))[:14], counts[:14])
+    assert Image.open("scan-imputed.tif").info["dpi"] == (600, 600)
+    for name in "deep.ppm", "turned.tif":
+        assert "Save it" in run("impute", "--image", name, "--mask", "mask.png", fails=True)

@@ -111,6 +111,7 @@ class HoleFinder:
 
 
 def _mostly_numeric(cells: Sequence[str]) -> bool:
+    cells = [cell.lstrip("<>=≤≥ ") for cell in cells]  # which may be censored
     return 2 * sum(bool(NUMBER.fullmatch(cell) or looks_dated(cell)) for cell in cells) >= len(
         cells
     )

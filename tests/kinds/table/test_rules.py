@@ -7,6 +7,7 @@ import torch
 
 import pyroimpute
 from pyroimpute import InputError
+from pyroimpute.analysis.table_checks import plot_checks, table_checks
 from pyroimpute.config import TableOptions
 from pyroimpute.kinds.table.data import FileRows
 from pyroimpute.kinds.table.schema import TableSchema
@@ -395,3 +396,28 @@ def test_an_equation_among_rounded_cells_does_not_throw_the_draws_off():
     filled = imputer.impute(whole, ["side", "ratio"], seed=0)
     assert (filled.side - whole.side).abs().mean() < 2.5
     assert (imputer.impute(whole, ["area"]).area - 99 * whole.side / whole.ratio).abs().max() <= 0.5
+
+
+def test_a_mostly_censored_file_and_its_plot(run, smokers):
+    level = np.random.default_rng(0).lognormal(0, 1, 600).round(2)
+    cells = pd.Series(np.where(level < 2, "<2", level.astype(str))).mask(smokers.age.isna())
+    smokers.assign(level=cells).to_csv("in.csv", index=False, na_rep="NA")
+    words = ["--table", "in.csv", "--steps", 5]
+    run(
+        "impute",
+        *words,
+        "--out",
+        "out.csv",
+        "--save-model",
+        "m.safetensors",
+        "--draws",
+        2,
+        "--with-original",
+    )
+    original, *draws = (own for _, own in pd.read_csv("out.csv", dtype=str).groupby(".imp"))
+    assert original.level.fillna("").tolist() == cells.fillna("").tolist()
+    assert all((each.level.astype(float)[(cells == "<2").array] < 2).all() for each in draws)
+    checks = table_checks(pyroimpute.load("m.safetensors"), smokers.assign(level=cells)[:120])
+    assert "daily" in [
+        axes.get_title().split()[0] for axes in plot_checks(checks).axes if axes.get_title()
+    ]
