@@ -28,8 +28,11 @@ from pyroimpute.kinds.grid.encoding import (
 from pyroimpute.kinds.grid.holes import BY_AXES, WHOLE_IMAGES, mixed_holes
 from pyroimpute.kinds.grid.hyperparameters import FIGURE_HYPERPARAMETERS
 from pyroimpute.kinds.grid.networks import FullGridEncoder, GridDecoder, PartialGridEncoder
+from pyroimpute.kinds.grid.pages import PageSampler
+from pyroimpute.kinds.grid.sampler import GridSampler
 from pyroimpute.kinds.grid.schema import GridSchema, RealSchema
 from pyroimpute.likelihoods import Binary, GreyCrossEntropy, Likelihood
+from pyroimpute.sampling.inference import Member
 
 SURVEY_ITEMS = 4096  # looked at together, which bounds the memory used
 INK_SHARE = 0.4  # grey images with this many pixels black or white are figures, not photographs
@@ -118,6 +121,10 @@ class FigureSchema(ImageSchema):
 
     name = "figure"
     networks = FullGridEncoder, PartialGridEncoder, GridDecoder
+
+    def sampler(self, members: Sequence[Member], data: Data, donors: bool) -> GridSampler:
+        on_pages = self.background == 0 and self.resizes
+        return (PageSampler if on_pages else GridSampler)(members, self, self.coding_of(data))
 
     def coding(self, dtype: torch.dtype) -> Affine:
         return intensities(dtype, self.deep_white)

@@ -239,3 +239,15 @@ def test_a_model_of_camera_counts_draws_in_their_range():
 def test_a_12_bit_digit_is_completed_as_the_8_bit_one(mnist, digits, lower_half):
     deep = mnist.best_guess(digits[:4].astype(np.uint16) * 16, lower_half) / 16
     assert np.abs(deep - mnist.best_guess(digits[:4], lower_half)).mean() < 1
+
+
+def test_a_small_digit_on_a_wide_page_is_completed_in_place(mnist, digits):
+    ink = np.pad(digits[:8] / 255, ((0, 0), (0, 0), (5, 30), (70, 9)))
+    page = 0.95 - ink * np.array([0.9, 0.8, 0.3])[:, None, None]  # a blue pen
+    hole = np.broadcast_to(np.arange(63)[:, None] >= 19, (63, 107))
+    errors = np.square(mnist.best_guess(page, hole) - page).sum()
+    assert errors < 0.65 * np.square(page - 0.95)[..., hole].sum()
+    drawn = mnist.impute(page, hole, seed=0)
+    assert np.array_equal(drawn[..., ~hole], page[..., ~hole])
+    assert np.abs(drawn[..., :40] - 0.95).max() < 0.01 and drawn[:, 2].min() > 0.6
+    assert (drawn[:, 0, 19:] < 0.4).sum((1, 2)).min() > 5

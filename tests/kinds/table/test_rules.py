@@ -416,7 +416,7 @@ def test_a_mostly_censored_file_and_its_plot(run, smokers):
     )
     original, *draws = (own for _, own in pd.read_csv("out.csv", dtype=str).groupby(".imp"))
     assert original.level.fillna("").tolist() == cells.fillna("").tolist()
-    assert all((each.level.astype(float)[(cells == "<2").array] < 2).all() for each in draws)
+    assert all((each.level.astype(float)[(cells == "<2").to_numpy()] < 2).all() for each in draws)
     checks = table_checks(pyroimpute.load("m.safetensors"), smokers.assign(level=cells)[:120])
     assert "daily" in [
         axes.get_title().split()[0] for axes in plot_checks(checks).axes if axes.get_title()
