@@ -11,7 +11,8 @@ import pandas as pd
 from pyroimpute.config import TableOptions
 from pyroimpute.errors import InputError
 from pyroimpute.kinds.table.column import TextStyle
-from pyroimpute.kinds.table.data import FileRows, check_width
+from pyroimpute.kinds.table.column_set import check_width
+from pyroimpute.kinds.table.data import FileRows
 from pyroimpute.kinds.table.hyperparameters import SAMPLED_ROWS, sampled_rows
 from pyroimpute.kinds.table.schema import TableSchema
 

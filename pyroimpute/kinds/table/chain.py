@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pyroimpute.batch import Batch
-from pyroimpute.kinds.table.data import ColumnSet
+from pyroimpute.kinds.table.column_set import ColumnSet
 from pyroimpute.kinds.table.donors import Donors
 from pyroimpute.kinds.table.features import Columns, RowFeatures, drawing_steps
 from pyroimpute.kinds.table.gaussian import Conditional, slots_of

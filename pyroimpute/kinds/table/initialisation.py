@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyroimpute.batch import Batch
 from pyroimpute.kinds.table.chain import ColumnNetworks, RowStructure
-from pyroimpute.kinds.table.data import ColumnSet
+from pyroimpute.kinds.table.column_set import ColumnSet
 from pyroimpute.kinds.table.families import Numbers
 from pyroimpute.kinds.table.gaussian import GaussianFit, RowGaussian, with_holes_drawn
 from pyroimpute.kinds.table.hyperparameters import TableSurvey

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from pyroimpute.batch import Batch
 from pyroimpute.kinds.table.chain import Chain, RowStructure
-from pyroimpute.kinds.table.data import ColumnSet
+from pyroimpute.kinds.table.column_set import ColumnSet
 from pyroimpute.kinds.table.donors import Donors, DonorWeights, Trial, offers
 from pyroimpute.kinds.table.families import Family, Labels, Numbers
 from pyroimpute.kinds.table.features import ALL, Columns, family_of

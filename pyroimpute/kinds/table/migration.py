@@ -10,7 +10,7 @@ from torch import Tensor
 from pyroimpute.config import FullSettings
 from pyroimpute.kinds.base import Weights
 from pyroimpute.kinds.table.chain import RowStructure
-from pyroimpute.kinds.table.data import ColumnSet
+from pyroimpute.kinds.table.column_set import ColumnSet
 from pyroimpute.kinds.table.families import SHAPE_GAIN
 from pyroimpute.kinds.table.features import MAX_ONE_HOT
 

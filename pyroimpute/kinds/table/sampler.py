@@ -13,7 +13,8 @@ from pyroimpute.batch import Batch
 from pyroimpute.errors import InputError, some_of
 from pyroimpute.kinds.table.chain import RowContext
 from pyroimpute.kinds.table.column import Column
-from pyroimpute.kinds.table.data import ColumnSet, TableData
+from pyroimpute.kinds.table.column_set import ColumnSet
+from pyroimpute.kinds.table.data import TableData
 from pyroimpute.kinds.table.donors import NEARBY_ROWS, donors_of
 from pyroimpute.kinds.table.gaussian import by_cost
 from pyroimpute.kinds.table.likelihood import RowLikelihood

@@ -17,8 +17,9 @@ from pyroimpute.kinds import TrainingPlan, kind_named
 from pyroimpute.kinds.base import Networks, Schema, Weights
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.table.censored_sampler import CensoredSampler
+from pyroimpute.kinds.table.column_set import ColumnSet
 from pyroimpute.kinds.table.column_types import COLUMN_TYPES
-from pyroimpute.kinds.table.data import ColumnSet, FileRows, TableData
+from pyroimpute.kinds.table.data import FileRows, TableData
 from pyroimpute.kinds.table.frames import as_frame, is_foreign, names_of, table_mask
 from pyroimpute.kinds.table.hyperparameters import TableSize, sampled_rows
 from pyroimpute.kinds.table.likelihood import RowLikelihood

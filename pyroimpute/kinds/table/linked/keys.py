@@ -12,8 +12,9 @@ import pandas as pd
 from pyroimpute.config import TableOptions, column_name, columns_named
 from pyroimpute.errors import InputError, some_of
 from pyroimpute.kinds.table.column import Column, RawColumn, TextStyle, key_of
+from pyroimpute.kinds.table.column_set import ColumnSet
 from pyroimpute.kinds.table.column_types import DateColumn, DurationColumn, NumberColumn
-from pyroimpute.kinds.table.data import ColumnSet, FileRows
+from pyroimpute.kinds.table.data import FileRows
 from pyroimpute.kinds.table.linked.context import DAY
 from pyroimpute.kinds.table.linked.links import Links
 from pyroimpute.kinds.table.meanings import ID_NAME, named

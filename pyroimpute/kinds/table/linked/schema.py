@@ -15,7 +15,8 @@ from pyroimpute.config import DataOptions, FullSettings, PartialSettings
 from pyroimpute.errors import NothingToLearnError, OrderError, some_of
 from pyroimpute.kinds.data import Data
 from pyroimpute.kinds.table.column import Column, TextStyle
-from pyroimpute.kinds.table.data import ColumnSet, FileRows, TableData
+from pyroimpute.kinds.table.column_set import ColumnSet
+from pyroimpute.kinds.table.data import FileRows, TableData
 from pyroimpute.kinds.table.likelihood import RowLikelihood
 from pyroimpute.kinds.table.linked.context import CYCLES, DAY, Clock, FirstGuess, LinkedSize
 from pyroimpute.kinds.table.linked.keys import KeyReader, Keys

@@ -22,7 +22,7 @@ LOWER, UPPER = (
     )
 )
 CLOSE = 0.3  # of the columns' own spread: a difference this steady is modelled by itself
-MOST_PAIRS = 1500
+MOST_PAIRS = 600
 SIMULATED_ROWS = 4000
 
 

@@ -30,7 +30,7 @@ def pursued(features: Features, targets: np.ndarray) -> Iterator[list[list[int]]
 
     Each step adds the feature that explains most of what is left (orthogonal matching pursuit).
     """
-    rows = fullest(features.values, SEARCHED_ROWS)
+    rows = fullest(features.values, SEARCHED_ROWS // (1 + (len(features.values) > 4 * NARROW)))
     values, noise = _standardised(*(each[:, rows] for each in features[:2]))
     seen = ~np.isnan(values)
     values = np.nan_to_num(values)
