@@ -4,7 +4,6 @@ That is evidence on the latent and on the row's other holes. So censored cells a
 of several latents draws them within their limits, and one is chosen by how likely it found those.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ import torch
 from torch import Generator, Tensor
 
 from pyroimpute.batch import Batch
-from pyroimpute.kinds.table.sampler import TableSampler
+from pyroimpute.kinds.table.sampler import Drawer, TableSampler
 from pyroimpute.likelihoods import choose
-from pyroimpute.randomness import part_seed, private_generator, some_seed
+from pyroimpute.randomness import private_generator
 from pyroimpute.sampling import inference
 from pyroimpute.sampling.inference import Member
 from pyroimpute.sampling.sampler import member_of_draw
@@ -38,13 +37,8 @@ class CensoredSampler(TableSampler):
         members = (member_of_draw(self.members, first, draw) for draw in range(count))
         return torch.stack([self._draw(each, values, holes, generator) for each in members])
 
-    def seeded_draws(
-        self, values: Tensor, holes: Tensor, count: int, seed: int | None
-    ) -> Iterator[Tensor]:
-        seed = some_seed(seed)
-        for draw in range(count):
-            generator = private_generator(part_seed(seed, draw, 0), device=self.device)
-            yield self._draw(member_of_draw(self.members, seed, draw), values, holes, generator)
+    def _drawer(self, values: Tensor, holes: Tensor) -> Drawer:
+        return lambda member, generator: self._draw(member, values, holes, generator)
 
     def mean(self, values: Tensor, holes: Tensor, latents: Tensor | None = None) -> Tensor:
         if latents is not None:

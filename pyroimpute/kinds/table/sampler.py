@@ -1,6 +1,6 @@
 """A table's distribution over events: rows of numbers, with labels as their codes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, cast
@@ -24,6 +24,8 @@ from pyroimpute.randomness import part_seed, private_generator, some_seed
 from pyroimpute.sampling import inference
 from pyroimpute.sampling.inference import Member
 from pyroimpute.sampling.sampler import Cells, Domain, Sampler, member_of_draw
+
+Drawer = Callable[[Member, Generator | None], Tensor]  # gives one completion
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,15 @@ class TableSampler(Sampler):
         self, values: Tensor, holes: Tensor, count: int, seed: int | None
     ) -> Iterator[Tensor]:
         """Each has a seed of its own, so a file's draws are the same. They share their donors."""
-        cells = self.encode(values, holes)
+        drawer = self._drawer(values, holes)
         seed = some_seed(seed)
         for draw in range(count):
             generator = private_generator(part_seed(seed, draw, 0), device=self.device)
-            yield cells.draw([member_of_draw(self.members, seed, draw)], 1, generator)[0]
+            yield drawer(member_of_draw(self.members, seed, draw), generator)
+
+    def _drawer(self, values: Tensor, holes: Tensor) -> Drawer:
+        cells = self.encode(values, holes)
+        return lambda member, generator: cells.draw([member], 1, generator)[0]
 
     def mean(self, values: Tensor, holes: Tensor, latents: Tensor | None = None) -> Tensor:
         """Means need not keep a rule, so each is moved to the nearest value that does."""
